@@ -1,0 +1,1 @@
+"""What was learned: diagnostics, summaries and plots of a posterior."""

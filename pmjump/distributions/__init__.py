@@ -1,0 +1,1 @@
+"""What is believed: scenes, templates and textures."""

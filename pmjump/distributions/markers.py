@@ -1,0 +1,85 @@
+"""Markers that tell the step method which parts of a graph are sums over objects.
+
+A marker is the identity on a complete graph of its result, so a model is correct without the step
+method knowing of it. It also records the formula for one object or pair, which is what makes moves local.
+"""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from pytensor.compile import optdb
+from pytensor.gradient import disconnected_type
+from pytensor.graph import Apply, FunctionGraph, Op
+from pytensor.graph.basic import Variable
+from pytensor.graph.replace import _vectorize_node
+from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
+
+from pmjump.ops.graphs import Formula
+
+
+@dataclass(frozen=True)
+class Count:
+    """The number of objects."""
+
+
+@dataclass(frozen=True)
+class ObjectSum:
+    """A sum over objects.
+
+    `formula` maps an object's marks, then one point on each of `axes` coordinates, to its term and then
+    the low and high ends of its window on each axis.
+    """
+
+    formula: Formula
+    axes: int
+
+
+@dataclass(frozen=True)
+class PairSum:
+    """A sum over unordered pairs.
+
+    `formula` maps two objects' marks to their term, then the first object's low and high ends on each axis.
+    """
+
+    formula: Formula
+
+
+class Marker(Op):
+    """Inputs: the result, the matrix of objects, any coordinates, then what the formula captured."""
+
+    __props__ = ("meaning",)
+    view_map: ClassVar = {0: [0]}
+
+    def __init__(self, meaning: Count | ObjectSum | PairSum) -> None:
+        self.meaning = meaning
+
+    def make_node(self, result: Variable, *context: Variable) -> Apply:
+        return Apply(self, [result, *context], [result.type()])
+
+    def perform(self, node: Apply, inputs: list[Any], outputs: list[list[Any]]) -> None:
+        outputs[0][0] = inputs[0]
+
+    def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
+        return shapes[:1]
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[position == 0] for position in range(len(node.inputs))]
+
+    def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
+        return [cotangents[0], *(disconnected_type() for _ in inputs[1:])]
+
+    def __str__(self) -> str:
+        return type(self.meaning).__name__
+
+
+@_vectorize_node.register(Marker)
+def _vectorise(op: Marker, node: Apply, result: Variable, *context: Variable) -> list[Variable]:
+    return [result]
+
+
+@node_rewriter([Marker])
+def _remove(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
+    return [node.inputs[0]]
+
+
+optdb.register("pmjump_remove_markers", dfs_rewriter(_remove), "fast_run", "fast_compile", position=-0.5)

@@ -1,0 +1,1 @@
+"""Geometry and image kernels as PyTensor graphs and Ops. Nothing here imports PyMC."""

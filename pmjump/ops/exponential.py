@@ -1,0 +1,106 @@
+"""An exponential and a logarithm that LLVM can vectorise.
+
+The C library's are opaque calls, which keep a loop over a window scalar and take most of its time.
+Both agree with NumPy to a few units in the last place.
+"""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from pytensor.compile import optdb
+from pytensor.graph import Apply, FunctionGraph
+from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
+from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
+from pytensor.scalar.basic import Exp, Log, UnaryScalarOp, upgrade_to_float
+from pytensor.tensor.elemwise import Elemwise
+
+from pmjump.ops.kernel import digest_of_files
+
+REWRITE = "pmjump_vectorised_math"
+
+_LOG_2_HIGH, _LOG_2_LOW = 0.6931471803691238, 1.9082149292705877e-10
+# Adding this rounds a float to an integer, which then stands in the low bits.
+_ROUNDER = 1.5 * 2.0**52
+_ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
+_ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
+_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
+_LOG_SERIES = tuple(2 / power for power in range(19, 0, -2))
+
+_inlined = numba.njit(forceinline=True, fastmath={"contract"}, error_model="numpy")
+
+
+@_inlined
+def _power_of_two(exponent: int) -> Any:
+    return np.int64((exponent + 1023) << 52).view(np.float64)
+
+
+@_inlined
+def vectorised_exp(x: float) -> float:
+    x = -746.0 if x < -746.0 else x
+    x = 710.0 if x > 710.0 else x
+    rounded = np.float64(x * (1 / math.log(2)) + _ROUNDER)
+    doublings = rounded - _ROUNDER
+    rest = (x - doublings * _LOG_2_HIGH) - doublings * _LOG_2_LOW
+    series = 0.0
+    for coefficient in _EXP_SERIES:
+        series = series * rest + coefficient
+    # Two factors reach the subnormal and infinite results that one could not represent.
+    exponent = int(rounded.view(np.int64)) - _ROUNDER_BITS
+    half = ((exponent + 2048) >> 1) - 1024
+    return series * _power_of_two(half) * _power_of_two(exponent - half)
+
+
+@_inlined
+def vectorised_log(x: float) -> float:
+    subnormal = x < 1e-300
+    bits = int(np.float64(x * 2.0**64 if subnormal else x).view(np.int64))
+    exponent = (bits - _ROOT_HALF_BITS) >> 52
+    mantissa = np.int64(bits - (exponent << 52)).view(np.float64)
+    doublings = np.int64(exponent + _ROUNDER_BITS).view(np.float64) - _ROUNDER - (64.0 if subnormal else 0.0)
+    ratio = (mantissa - 1.0) / (mantissa + 1.0)
+    series = 0.0
+    for coefficient in _LOG_SERIES:
+        series = series * (ratio * ratio) + coefficient
+    result = doublings * _LOG_2_HIGH + (ratio * series + doublings * _LOG_2_LOW)
+    result = result if x < np.inf else x
+    result = -np.inf if x == 0.0 else result
+    return np.nan if x < 0.0 else float(result)
+
+
+class VectorisedMath(UnaryScalarOp):
+    compiled: Any
+
+    def impl(self, x: float) -> float:
+        return type(self).compiled(x)
+
+    def supports_c_code(self, inputs: Any, outputs: Any) -> bool:
+        # PyTensor fuses only Ops that say so.
+        return True
+
+
+class VectorisedExp(VectorisedMath):
+    compiled = vectorised_exp
+
+
+class VectorisedLog(VectorisedMath):
+    compiled = vectorised_log
+
+
+@register_funcify_and_cache_key(VectorisedMath)
+def _lower(op: VectorisedMath, node: Apply, **kwargs: Any) -> tuple[Any, str]:
+    return type(op).compiled, type(op).__name__ + digest_of_files([Path(__file__)])
+
+
+@node_rewriter([Elemwise])
+def _vectorise_math(fgraph: FunctionGraph, node: Apply) -> list[Any] | None:
+    replacement = {Exp: VectorisedExp, Log: VectorisedLog}.get(type(node.op.scalar_op))
+    if replacement is None or node.inputs[0].dtype != "float64" or all(node.inputs[0].type.broadcastable):
+        return None
+    return [Elemwise(replacement(upgrade_to_float))(node.inputs[0])]
+
+
+# After the algebra that recognises exp and log, before fusion; off unless a mode asks for it.
+optdb.register(REWRITE, dfs_rewriter(_vectorise_math), position=48)

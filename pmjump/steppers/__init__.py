@@ -1,0 +1,1 @@
+"""How it is sampled: step methods, model analysis and the compiled loop."""

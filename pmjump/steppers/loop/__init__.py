@@ -1,0 +1,1 @@
+"""The compiled loop. It allocates nothing, and knows a model only as function pointers."""

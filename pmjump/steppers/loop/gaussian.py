@@ -1,0 +1,130 @@
+"""The local Gaussian picture of the target that diffusions and refits propose from.
+
+Its precision is a diagonal learned in tuning, as a function of the object's own coordinates, plus the
+Gauss-Newton curvature of a pointwise likelihood. Both depend on the state, and moves account for that.
+"""
+
+import math
+
+from pmjump.steppers.loop.calls import Pointer, copy, dot
+from pmjump.steppers.loop.state import PRIOR_WEIGHT, Chain, Gaussian
+from pmjump.steppers.loop.jit import compiled
+from pmjump.steppers.loop.struct import at
+
+# Far from equilibrium no Gaussian can explain the way back, and would keep the chain where it is.
+_SEARCH_SLACK = 20.0
+
+
+@compiled
+def learned_precision(chain: Chain, member: int, out: Pointer) -> None:
+    metric, last = chain.metric, len(chain.metric.precision) - 1
+    position = (chain.coordinates[member, metric.feature] - metric.first_knot) / metric.knot_spacing
+    position = min(max(position, 0.0), float(last))
+    knot = min(int(position), last - 1)
+    below, above, share = at(metric.precision, knot), at(metric.precision, knot + 1), position - knot
+    weight = chain.weights[PRIOR_WEIGHT]
+    for coordinate in range(chain.free):
+        out[coordinate] = weight * (below[coordinate] + share * (above[coordinate] - below[coordinate]))
+
+
+@compiled
+def _factorise(chain: Chain, gaussian: Gaussian) -> bool:
+    """Cholesky's factor of the field's curvature plus the diagonal."""
+    for row in range(gaussian.size):
+        factor, curvature = at(gaussian.factor, row), at(chain.field.curvature, row)
+        for column in range(row + 1):
+            other = at(gaussian.factor, column)
+            rest = curvature[column]
+            for inner in range(column):
+                rest -= factor[inner] * other[inner]
+            if column < row:
+                factor[column] = rest / other[column]
+            else:
+                factor[row] = math.sqrt(rest + gaussian.diagonal[row])
+                if not 0 < factor[row] < math.inf:
+                    return False
+    return True
+
+
+@compiled
+def unwhiten(gaussian: Gaussian, vector: Pointer) -> None:
+    """Turn standard normal coordinates into a displacement, in place."""
+    diagonal = at(gaussian.diagonal, 0)
+    if not gaussian.dense:
+        for row in range(gaussian.size):
+            vector[row] /= diagonal[row]
+        return
+    for row in range(gaussian.size - 1, -1, -1):
+        vector[row] /= diagonal[row]
+        factor = at(gaussian.factor, row)
+        for column in range(row):
+            vector[column] -= factor[column] * vector[row]
+
+
+@compiled
+def fit(chain: Chain, members: Pointer, size: int, gaussian: Gaussian) -> None:
+    """Fit `gaussian` to the derivatives that `score` has just left for `members`."""
+    unknowns = gaussian.size = size * chain.free
+    diagonal, newton = at(gaussian.diagonal, 0), at(gaussian.newton, 0)
+    for position in range(size):
+        learned_precision(chain, members[position], at(diagonal, position * chain.free))
+    gaussian.dense = chain.field.term != 0 and _factorise(chain, gaussian)
+    copy(newton, at(chain.gradient, 0), unknowns)
+    if gaussian.dense:
+        for row in range(unknowns):
+            factor = at(gaussian.factor, row)
+            diagonal[row] = factor[row]
+            newton[row] = (newton[row] + chain.field.gradient[row] - dot(factor, newton, row)) / factor[row]
+    else:
+        for row in range(unknowns):
+            diagonal[row] = math.sqrt(diagonal[row])
+            newton[row] /= diagonal[row]
+    gaussian.decrement = dot(newton, newton, unknowns)
+    if not math.isfinite(gaussian.decrement):
+        gaussian.decrement = 0.0
+        for row in range(unknowns):
+            newton[row] = 0.0
+    unwhiten(gaussian, newton)
+    gaussian.log_determinant, product = 0.0, 1.0
+    for row in range(unknowns):
+        product *= diagonal[row]
+        if not 1e-100 < product < 1e100:
+            gaussian.log_determinant, product = gaussian.log_determinant + math.log(product), 1.0
+    gaussian.log_determinant += math.log(product)
+
+
+@compiled
+def draw(chain: Chain, gaussian: Gaussian, mean: Pointer, share: float, variance: float) -> float:
+    """Draw `chain.displacement` around `share * mean`; return its squared whitened distance from there."""
+    displacement, rng = at(chain.displacement, 0), chain.rng
+    for row in range(gaussian.size):
+        displacement[row] = rng.standard_normal()
+    distance = dot(displacement, displacement, gaussian.size)
+    unwhiten(gaussian, displacement)
+    deviation = math.sqrt(variance)
+    for row in range(gaussian.size):
+        displacement[row] = share * mean[row] + deviation * displacement[row]
+    return distance
+
+
+@compiled
+def distance_back(chain: Chain, gaussian: Gaussian, mean: Pointer, share: float, variance: float) -> float:
+    """The squared whitened distance from `share * mean` of the displacement that undoes the last draw."""
+    residual, whitened, diagonal = at(chain.displacement, 0), at(chain.whitened, 0), at(gaussian.diagonal, 0)
+    for row in range(gaussian.size):
+        whitened[row] = diagonal[row] * (residual[row] + share * mean[row])
+    for row in range(gaussian.size if gaussian.dense else 0):
+        factor, entry = at(gaussian.factor, row), residual[row] + share * mean[row]
+        for column in range(row):
+            whitened[column] += factor[column] * entry
+    return dot(whitened, whitened, gaussian.size) / variance
+
+
+@compiled
+def log_way_back(chain: Chain, distance_there: float, distance_back: float) -> float:
+    """log q(back) - log q(there), for draws of equal variance from `chain.reverse` and `chain.forward`."""
+    if chain.searching:
+        distance_back = min(distance_back, distance_there + _SEARCH_SLACK)
+    return (
+        chain.reverse.log_determinant - chain.forward.log_determinant + 0.5 * (distance_there - distance_back)
+    )

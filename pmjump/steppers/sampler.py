@@ -1,0 +1,112 @@
+"""One chain of a step method: its blocks, taken in turn, and their statistics."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pmjump.steppers.block import Block
+from pmjump.steppers.loop import state as move
+from pmjump.steppers.program import PointLayout, Program
+from pmjump.steppers.settings import Settings
+from pmjump.steppers.tempering import Tempering
+from pmjump.steppers.tuning import Tuner, start_apart
+
+_REPORTED = {
+    "diffusion": slice(move.LANGEVIN, move.RETYPE),
+    "birth": slice(move.BIRTH, move.BIRTH + 1),
+    "death": slice(move.DEATH, move.DEATH + 1),
+    "split": slice(move.SPLIT, move.SPLIT + 1),
+    "merge": slice(move.MERGE, move.MERGE + 1),
+    "type": slice(move.RETYPE, move.RETYPE + 1),
+    "custom": slice(move.CUSTOM, None),
+}
+STATISTICS = ("logp", "moves", *(f"accept_{name}" for name in _REPORTED), "accept_tempering")
+# With several blocks, how often each gets its turn in a draw.
+_ROUNDS = 4
+_MOVES_ON_A_RUNG_PER_OBJECT = 4
+
+
+class ChainSampler:
+    def __init__(
+        self,
+        programs: Sequence[Program],
+        settings: Settings,
+        layout: PointLayout,
+        point: Mapping[str, NDArray],
+        rng: np.random.Generator,
+        tuning_draws: int,
+    ) -> None:
+        vector = layout.join(point)
+        self.views = {name: vector[span].reshape(layout.shapes[name]) for name, span in layout.slices.items()}
+        self.rounds = _ROUNDS if len(programs) > 1 else 1
+        self.blocks = [Block(program, settings, layout, vector, rng) for program in programs]
+        self.owned = [
+            name
+            for name, view in self.views.items()
+            if any(np.shares_memory(view, b.value) for b in self.blocks)
+        ]
+        self.counters = np.zeros((2, len(self.blocks[0].chain.proposed)))
+        self.tuners = []
+        for block in self.blocks:
+            start_apart(block)
+            alone = block.program.prior is not None or len(programs) == 1
+            own_settings = (
+                settings if alone else Settings(settings.diffusion, settings.step_size, moves=2 * _ROUNDS)
+            )
+            self.tuners.append(Tuner(block, own_settings, tuning_draws))
+            block.chain.jumps_per_sweep = (own_settings.jump_rate or 0.0) * (block.program.prior is not None)
+        self.temperings = [
+            (Tempering(tuner.block, settings.temperature), tuner)
+            for tuner in self.tuners
+            if settings.temperature
+        ]
+        self.by_name = np.zeros((self.counters.shape[1], len(_REPORTED)))
+        for column, moves in enumerate(_REPORTED.values()):
+            self.by_name[moves, column] = 1
+        for block in self.blocks:
+            kinds = len(block.chain.proposed)
+            block.chain.proposed, block.chain.accepted = self.counters[0, :kinds], self.counters[1, :kinds]
+        self.is_first, self.is_tuning = True, tuning_draws > 0
+
+    def draw(self, point: Mapping[str, NDArray], tune: bool) -> tuple[dict[str, NDArray], list[float]]:
+        """The new values of this step's variables, and the statistics in the order of STATISTICS."""
+        if not self.is_first:
+            for name, view in self.views.items():
+                view[...] = point[name]
+        self.is_first = False
+        if self.is_tuning and not tune:
+            self.is_tuning = False
+            for tuner in self.tuners:
+                tuner.freeze()
+        self.counters[:] = 0
+        for _ in range(self.rounds):
+            for tuner in self.tuners:
+                tuner.block.visit(-(-tuner.attempts // self.rounds))
+        trips = [self._temper(tempering, tuner) for tempering, tuner in self.temperings]
+        last = self.blocks[-1].chain
+        if self.is_tuning:
+            for tuner in self.tuners:
+                tuner.advance()
+        elif last.impossible:
+            self._require_possible()
+        proposed, accepted = (self.counters @ self.by_name).tolist()
+        rates = [made / tried if tried else np.nan for made, tried in zip(accepted, proposed, strict=True)]
+        statistics = [last.log_density, sum(proposed), *rates, sum(trips) / len(trips) if trips else np.nan]
+        return {name: self.views[name].copy() for name in self.owned}, statistics
+
+    def _temper(self, tempering: Tempering, tuner: Tuner) -> bool:
+        tempering.block.visit(0)
+        moves = (
+            _MOVES_ON_A_RUNG_PER_OBJECT * (tuner.typical_count + 2) * tuner.block.chain.cumulative_odds[-1]
+        )
+        return tempering.travel(round(moves))
+
+    def _require_possible(self) -> None:
+        last = self.blocks[-1]
+        last.visit(0)
+        if last.chain.impossible:
+            raise ValueError(
+                f"Tuning found no value of {last.program.name!r} with a finite log density. Look for NaN or "
+                "impossible values in the data, and for constraints that no scene meets."
+            )
