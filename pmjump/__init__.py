@@ -2,3 +2,7 @@ from pmjump.distributions.scene import Scene
 from pmjump.distributions.births import Births
 from pmjump.steppers.step_methods import JumpDiffusion, Langevin
 from pmjump.steppers.jumps import Jump
+from pmjump.distributions.closed_curve import ClosedCurve
+from pmjump.distributions.template import Template
+from pmjump.distributions.gibbs_texture import GibbsTexture
+from pmjump.distributions.textures import *

@@ -50,12 +50,13 @@ class PythonRV(RandomVariable):
             )
         if all(p.size == prod(core) for p, core in zip(parameters, cores, strict=True)):
             shared = [p.reshape(core) for p, core in zip(parameters, cores, strict=True)]
-            return self.law.draw(rng, prod(size), *shared).reshape(*size, *self.law.shape)
+            together = self.law.draw(rng, prod(size), *shared)
+            return together.reshape(*size, *together.shape[1:])
         parameters = [np.broadcast_to(p, (*size, *core)) for p, core in zip(parameters, cores, strict=True)]
         draws = [
             self.law.draw(rng, 1, *(p[(*index, ...)] for p in parameters)) for index in np.ndindex(*size)
         ]
-        return np.reshape(draws, (*size, *self.law.shape))
+        return np.reshape(draws, (*size, *draws[0].shape[1:]))
 
     def __str__(self) -> str:
         return f"{self.name}_rv"

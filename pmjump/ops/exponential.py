@@ -14,7 +14,7 @@ from pytensor.compile import optdb
 from pytensor.graph import Apply, FunctionGraph
 from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
-from pytensor.scalar.basic import Exp, Log, UnaryScalarOp, upgrade_to_float
+from pytensor.scalar.basic import Exp, Log, UnaryScalarOp
 from pytensor.tensor.elemwise import Elemwise
 
 from pmjump.ops.kernel import digest_of_files
@@ -72,6 +72,7 @@ def vectorised_log(x: float) -> float:
 
 class VectorisedMath(UnaryScalarOp):
     compiled: Any
+    resolve_dtypes = Exp.resolve_dtypes
 
     def impl(self, x: float) -> float:
         return type(self).compiled(x)
@@ -99,7 +100,7 @@ def _vectorise_math(fgraph: FunctionGraph, node: Apply) -> list[Any] | None:
     replacement = {Exp: VectorisedExp, Log: VectorisedLog}.get(type(node.op.scalar_op))
     if replacement is None or node.inputs[0].dtype != "float64" or all(node.inputs[0].type.broadcastable):
         return None
-    return [Elemwise(replacement(upgrade_to_float))(node.inputs[0])]
+    return [Elemwise(replacement())(node.inputs[0])]
 
 
 # After the algebra that recognises exp and log, before fusion; off unless a mode asks for it.

@@ -1,6 +1,7 @@
 """Numba kernels as PyTensor Ops, cached in PyTensor's compile directory."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterable
 from functools import cache
 from hashlib import sha256
@@ -62,6 +63,35 @@ class KernelOp(Op):
         results = type(self).run(*inputs)
         for storage, result in zip(outputs, results if len(outputs) > 1 else [results], strict=True):
             storage[0] = result
+
+
+class GeneralisedOp(KernelOp):
+    """A kernel on floats whose shapes follow from a signature, so that PyTensor can batch it."""
+
+    gufunc_signature: str
+
+    @property
+    def input_dtypes(self) -> tuple[str, ...]:  # type: ignore[override]
+        return ("float64",) * self.gufunc_signature.split("->")[0].count("(")
+
+    def _output_shapes(self, shapes: Iterable[Any]) -> list[tuple[Any, ...]]:
+        inputs, outputs = (
+            [re.findall(r"\w+", axes) for axes in re.findall(r"\((.*?)\)", side)]
+            for side in self.gufunc_signature.split("->")
+        )
+        lengths = {
+            axis: length
+            for axes, shape in zip(inputs, shapes, strict=True)
+            for axis, length in zip(axes, shape, strict=True)
+            if length is not None
+        }
+        return [tuple(lengths.get(axis) for axis in axes) for axes in outputs]
+
+    def output_types(self, *inputs: Any) -> list[Any]:
+        return [pt.TensorType("float64", shape) for shape in self._output_shapes(x.type.shape for x in inputs)]
+
+    def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
+        return self._output_shapes(shapes)
 
 
 class IndexOp(KernelOp):

@@ -19,9 +19,9 @@ _Service = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 _POOL_ROWS = 2048
 # A pool that follows other variables is thrown away at each draw.
 _SHORT_POOL_ROWS = 64
-_LOGGED_VALUES = 600_000
+_LOGGED_VALUES = 300_000
 _LOGGED_ROWS = 20_000
-_CHAIN_PIECES = ("prepare", "unconstrain", "single", "pull", "pair", "whole", "whole_gradient", "guide")
+_CHAIN_PIECES = ("prepare", "unconstrain", "single", "pull", "pair", "whole", "whole_gradient", "guide", "divide", "unite", "seam")
 
 
 def _grid(ids: int) -> Grid:
@@ -108,6 +108,7 @@ class Block:
             free=program.free,
             periodic=chart.periodic if chart else [],
             additive=np.isin(np.arange(program.dimension), chart.positive if chart else []),
+            centre=np.zeros(program.dimension),
             spread=np.ones(program.dimension),
             watched=[entry for c in continuous for entry in range(c.start, c.stop)[:2]][
                 : (HEADER_SIZE - 2) // 3

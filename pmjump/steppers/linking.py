@@ -154,6 +154,10 @@ class _Namespace(dict[str, Any]):
         return self.setdefault(name, self.lower())
 
 
+def piece_mode() -> Any:
+    return get_mode("NUMBA").including("local_check_parameter_to_ninf_switch", exponential.REWRITE)
+
+
 def link(piece: Piece, static: Sequence[Variable], dynamic: Sequence[Variable]) -> Any:
     """Compile `piece`, given what the two packs hold. The result has an `address`, valid while it lives."""
     outputs = piece.outputs if piece.packs else _flat_outputs(piece.outputs)
@@ -166,11 +170,10 @@ def link(piece: Piece, static: Sequence[Variable], dynamic: Sequence[Variable]) 
     source = _source(piece, outputs, [views[variable] for variable in inputs])
 
     def lower() -> Any:
-        mode = get_mode("NUMBA").including("local_check_parameter_to_ninf_switch", exponential.REWRITE)
         # The outputs are copied out at once, so they may be views of the inputs.
         borrowed = [pytensor.In(variable, borrow=True) for variable in inputs]
         results = [pytensor.Out(output, borrow=True) for output in outputs]
-        function = pytensor.function(borrowed, results, mode=mode, on_unused_input="ignore")
+        function = pytensor.function(borrowed, results, mode=piece_mode(), on_unused_input="ignore")
         graph = compiled(numba_funcify(function.maker.fgraph).py_func, allocates=True)
         # Numba is in mid-compilation, and has already read what was registered.
         cpu_target.target_context.refresh()

@@ -17,6 +17,7 @@ from pmjump.ops.graphs import substitute
 from pmjump.ops.objects import Spans
 from pmjump.steppers.chart import Chart, Placed
 from pmjump.steppers.linking import Piece
+from pmjump.steppers.loop.state import CUT_SIZE
 from pmjump.steppers.terms import Terms, on_region
 
 NO_GRADIENT = (NullTypeGradError, NotImplementedError)
@@ -70,7 +71,7 @@ class ScenePieces:
             pieces["pull"] = self._pull()
         if self.terms.total is not None:
             pieces |= {"term": self._term(), "likelihood": self._likelihood()}
-        return pieces
+        return pieces | self._cutting()
 
     def guide(self, births: Births) -> Piece:
         shapes = {column.name: column.shape for column in self.chart.layout.columns}
@@ -86,6 +87,29 @@ class ScenePieces:
                 )
         bound = dict(zip(births.formula.captured, births.outside, strict=True))
         return Piece([self.coordinates], [self.chart.log_density(self.placed, instead, bound)])
+
+    def _cutting(self) -> dict[str, Piece]:
+        """A mark's own way to split and merge, if it has one. The other marks are copied, or averaged."""
+        layout, priors = self.chart.layout, self.chart.marks.formula.outputs
+        laws = [getattr(prior.owner.op, "law", None) for prior in priors]
+        at = next((position for position, law in enumerate(laws) if hasattr(law, "divide")), None)
+        if at is None:
+            return {}
+        law: Any = laws[at]
+        (row, parent), cut = self._row("parent"), pt.tensor("cut", shape=(CUT_SIZE,), dtype="float64")
+        rows = pt.tensor("children", shape=(2, layout.width), dtype="float64")
+        one, other = (list(layout.split(rows[side]).values()) for side in range(2))
+        sides = [mark for side in law.divide(parent[at], cut) for mark in (*parent[:at], side, *parent[at + 1 :])]
+        union = [
+            pt.switch(pt.eq(a, b), a, np.nan) if column.discrete else (a + b) / 2
+            for column, a, b in zip(layout.columns, one, other, strict=True)
+        ]
+        union[at] = law.unite(one[at], other[at])
+        return {
+            "divide": Piece([row, cut], sides),
+            "unite": Piece([rows], union),
+            "seam": Piece([row, rows], [law.cut_between(parent[at], one[at], other[at])]),
+        }
 
     def _row(self, name: str) -> tuple[Variable, list[Variable]]:
         row = pt.tensor(name, shape=(self.chart.layout.width,), dtype="float64")

@@ -82,6 +82,6 @@ def move_odds(program: Program, settings: Settings) -> NDArray:
     if program.prior is not None:
         odds[move.RETYPE] = program.dimension > program.free
         odds[[move.BIRTH, move.DEATH]] = 2 * (settings.births != "none")
-        odds[[move.SPLIT, move.MERGE]] = settings.split_merge and program.free > 0 and (low or grouped)
+        odds[[move.SPLIT, move.MERGE]] = settings.split_merge and program.free > 0 and (low or grouped or "divide" in program.pieces)
         odds[move.CUSTOM :] = 1
     return odds / odds.sum()

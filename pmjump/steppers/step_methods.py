@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pymc.step_methods import STEP_METHODS
 from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
@@ -17,6 +18,7 @@ from rich.table import Column
 
 from pmjump.distributions.births import Births
 from pmjump.distributions.scene import SceneRV
+from pmjump.ops.graphs import substitute
 from pmjump.steppers.block import Block
 from pmjump.steppers.jump_check import check_jump
 from pmjump.steppers.jumps import Jump
@@ -71,7 +73,7 @@ class CompiledStep(BlockedStep):
         differentiate = settings.diffusion != "random_walk"
         self.programs = [
             scene_program(
-                model, rv, self.layout, differentiate, births or self._suggested_births(model, rv), jumps
+                model, rv, self.layout, differentiate, births or self._suggested_births(model, rv, point), jumps
             )
             for rv in scenes
         ]
@@ -83,10 +85,15 @@ class CompiledStep(BlockedStep):
             block.visit(0)
             require_symmetry(block)
 
-    def _suggested_births(self, model: Any, scene: Variable) -> Births | None:
+    def _suggested_births(self, model: Any, scene: Variable, point: Mapping[str, NDArray]) -> Births | None:
         """A likelihood may know where objects are; it says so through a method `births` of its Op."""
+
+        def fixed(graphs: Sequence[Variable]) -> list[Variable]:
+            start = {value: pt.constant(point[value.name]) for value in model.value_vars}
+            return substitute(model.replace_rvs_by_values(graphs), start)
+
         suggestions = (
-            rv.owner.op.births(rv, model.rvs_to_values[rv], scene)
+            rv.owner.op.births(rv, model.rvs_to_values[rv], scene, fixed)
             for rv in model.observed_RVs
             if self.settings.births == "learned" and hasattr(rv.owner.op, "births")
         )

@@ -116,6 +116,7 @@ class Tuner:
         chain, program, settings = self.block.chain, self.block.program, self.settings
         prior = self.block.draw_coordinates(_PRIOR_DRAWS)
         low, centre, high = np.quantile(prior, [0.16, 0.5, 0.84], axis=0)
+        chain.centre[:] = centre
         chain.spread[:] = np.maximum(
             (high - low) / 2, np.where(np.arange(len(low)) < program.free, 1e-9, 0.5)
         )

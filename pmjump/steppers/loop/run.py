@@ -4,6 +4,7 @@ import math
 
 from pmjump.steppers.loop.birth import birth, death, may_have
 from pmjump.steppers.loop.custom import custom_jump
+from pmjump.steppers.loop.cutting import merge_at_seam, split_by_cut
 from pmjump.steppers.loop.density import settle
 from pmjump.steppers.loop.diffusion import NO_MOVE, langevin, walk
 from pmjump.steppers.loop.halving import merge_halves, split_in_halves
@@ -43,6 +44,8 @@ def _propose(chain: Chain, move: int) -> float:
         return death(chain)
     if not may_have(chain, chain.count + (1 if move == SPLIT else -1)):
         return NO_MOVE
+    if chain.divide:
+        return split_by_cut(chain) if move == SPLIT else merge_at_seam(chain)
     if chain.largest_group > 1:
         return split_and_refit(chain) if move == SPLIT else merge_and_refit(chain)
     return split_in_halves(chain) if move == SPLIT else merge_halves(chain)

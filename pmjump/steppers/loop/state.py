@@ -14,6 +14,7 @@ from pmjump.steppers.loop.struct import IndexMatrix, Indices, Matrix, Struct, Ve
 # Stands for a log density of -inf in sums that must be undone, so that a chain can leave such a state.
 IMPOSSIBLE = -1e100
 LARGEST_GROUP = 4
+CUT_SIZE = 2
 SPARE_IDS = 2 * LARGEST_GROUP + 2
 
 # A row of `Chain.facts`: these, then the marks, then the gradient of the weighted log density.
@@ -126,6 +127,9 @@ class Chain(Struct):
     whole: int
     whole_gradient: int
     guide: int
+    divide: int
+    unite: int
+    seam: int
     static: Vector
     dynamic: Vector
     # Where the constant and then the table of log p(count) stand in `dynamic`.
@@ -140,6 +144,7 @@ class Chain(Struct):
     free: int
     periodic: Indices
     additive: Indices
+    centre: Vector
     spread: Vector
     watched: Indices
 

@@ -1,0 +1,178 @@
+"""Cutting a polygon in two along a line, and joining two into one.
+
+These only centre proposals, so a crude result costs acceptance and never correctness. A cut is two
+numbers of order one: the angle of the line's normal from the polygon's long axis, and its offset.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pmjump.ops.kernel import GeneralisedOp, helper, kernel
+
+_ANGLE_UNIT = 0.45
+# As a share of the polygon's standard deviation along the normal.
+_OFFSET_UNIT = 0.35
+# Vertices this near the other polygon, as a share of the smaller radius, are its contact with it.
+_CONTACT = 0.25
+
+
+@helper
+def _spread_evenly(path: NDArray, size: int, start: float, result: NDArray) -> None:
+    """Place points at equal steps along the closed `path[:size]`, from the share `start` of its length."""
+    lengths, perimeter = np.empty(size), 0.0
+    for edge in range(size):
+        end = (edge + 1) % size
+        lengths[edge] = math.sqrt((path[end, 0] - path[edge, 0]) ** 2 + (path[end, 1] - path[edge, 1]) ** 2)
+        perimeter += lengths[edge]
+    edge, ahead = 0, start % 1.0 * perimeter
+    for point in range(len(result)):
+        while ahead > lengths[edge] and perimeter < np.inf:
+            ahead, edge = ahead - lengths[edge], (edge + 1) % size
+        for axis in range(2):
+            step = path[(edge + 1) % size, axis] - path[edge, axis]
+            result[point, axis] = path[edge, axis] + ahead / (lengths[edge] + 1e-300) * step
+        ahead += perimeter / len(result)
+
+
+@helper
+def _resample(path: NDArray, size: int, vertices: int) -> NDArray:
+    result = np.empty((vertices, 2))
+    _spread_evenly(path, size, 0.0, result)
+    first, phase = 0j, 1 + 0j
+    turn = complex(math.cos(2 * math.pi / vertices), -math.sin(2 * math.pi / vertices))
+    for vertex in range(vertices):
+        first += complex(result[vertex, 1], result[vertex, 0]) * phase
+        phase *= turn
+    _spread_evenly(path, size, -math.atan2(first.imag, first.real) / (2 * math.pi), result)
+    return result
+
+
+@kernel
+def resample(path: NDArray, vertices: int) -> NDArray:
+    """A closed path at equal arc lengths, starting where the circular template starts: to the right."""
+    return _resample(path, len(path), vertices)
+
+
+@helper
+def _moments(polygon: NDArray) -> tuple[float, float, float, float, float]:
+    """The centre's row and column, the mean squared radius, and the long axis's excess and angle."""
+    size, row, column = len(polygon), 0.0, 0.0
+    for vertex in range(size):
+        row, column = row + polygon[vertex, 0] / size, column + polygon[vertex, 1] / size
+    squared = along = across = 0.0
+    for vertex in range(size):
+        y, x = polygon[vertex, 0] - row, polygon[vertex, 1] - column
+        squared, along, across = squared + x * x + y * y, along + x * x - y * y, across + 2 * x * y
+    return row, column, squared / size, math.hypot(along, across) / size, math.atan2(across, along) / 2
+
+
+@helper
+def _longest_run(heights: NDArray) -> tuple[int, int]:
+    """The start and length of the longest cyclic run of positive heights."""
+    size, best, best_length, length = len(heights), 0, 0, 0
+    for position in range(2 * size):
+        length = length + 1 if heights[position % size] > 0 else 0
+        if best_length < length <= size:
+            best, best_length = (position - length + 1) % size, length
+    return best, best_length
+
+
+@helper
+def _copy_run(polygon: NDArray, start: int, length: int, path: NDArray, at: int) -> None:
+    for step in range(length):
+        for axis in range(2):
+            path[at + step, axis] = polygon[(start + step) % len(polygon), axis]
+
+
+@helper
+def _part(polygon: NDArray, heights: NDArray, start: int, length: int) -> NDArray:
+    """A run of vertices, closed between the two points at which `heights` changes sign."""
+    size, path = len(polygon), np.empty((length + 2, 2))
+    _copy_run(polygon, start, length, path, 0)
+    for at, before in ((length, (start + length - 1) % size), (length + 1, (start - 1) % size)):
+        after = (before + 1) % size
+        share = heights[before] / (heights[before] - heights[after])
+        for axis in range(2):
+            path[at, axis] = polygon[before, axis] + share * (polygon[after, axis] - polygon[before, axis])
+    return _resample(path, length + 2, size)
+
+
+@kernel
+def _divide(polygon: NDArray, cut: NDArray) -> tuple[NDArray, NDArray]:
+    row, column, squared, excess, axis = _moments(polygon)
+    angle = _ANGLE_UNIT * cut[0]
+    offset = _OFFSET_UNIT * cut[1] * math.sqrt((squared + excess * math.cos(2 * angle)) / 2)
+    size, sine, cosine = len(polygon), math.sin(axis + angle), math.cos(axis + angle)
+    heights = np.empty(size)
+    for vertex in range(size):
+        heights[vertex] = (polygon[vertex, 0] - row) * sine + (polygon[vertex, 1] - column) * cosine - offset
+    start, length = _longest_run(heights)
+    if not 0 < length < size:
+        return np.zeros((size, 2)), np.zeros((size, 2))
+    return _part(polygon, heights, start, length), _part(polygon, heights, start + length, size - length)
+
+
+class Divide(GeneralisedOp):
+    """The two sides of a polygon at a cut, or zeros if the line misses it."""
+
+    run = _divide
+    gufunc_signature = "(n,d),(c)->(n,d),(n,d)"
+
+
+@helper
+def _free_run(polygon: NDArray, other: NDArray, contact: float) -> tuple[int, int]:
+    """The run of vertices that is not in contact with `other`."""
+    gaps, least = np.empty(len(polygon)), np.inf
+    for vertex in range(len(polygon)):
+        nearest = np.inf
+        for across in range(len(other)):
+            gap = (polygon[vertex, 0] - other[across, 0]) ** 2 + (polygon[vertex, 1] - other[across, 1]) ** 2
+            nearest = gap if gap < nearest else nearest
+        gaps[vertex] = math.sqrt(nearest)
+        least = min(least, gaps[vertex])
+    for vertex in range(len(polygon)):
+        gaps[vertex] -= least + contact
+    start, length = _longest_run(gaps)
+    return start - 1, min(length + 2, len(polygon))
+
+
+@kernel
+def _unite(one: NDArray, other: NDArray) -> tuple[NDArray, NDArray]:
+    contact = _CONTACT * math.sqrt(min(_moments(one)[2], _moments(other)[2]))
+    start, length = _free_run(one, other, contact)
+    other_start, other_length = _free_run(other, one, contact)
+    path, seam = np.empty((length + other_length, 2)), np.empty((2, 2))
+    _copy_run(one, start, length, path, 0)
+    _copy_run(other, other_start, other_length, path, length)
+    for axis in range(2):
+        seam[0, axis] = (path[length - 1, axis] + path[length, axis]) / 2
+        seam[1, axis] = (path[-1, axis] + path[0, axis]) / 2
+    return _resample(path, len(path), len(one)), seam
+
+
+class Unite(GeneralisedOp):
+    """One polygon around two that abut, and the ends of the seam between them."""
+
+    run = _unite
+    gufunc_signature = "(n,d),(n,d)->(n,d),(d,d)"
+
+
+@kernel
+def _cut_along(polygon: NDArray, seam: NDArray) -> NDArray:
+    row, column, squared, excess, axis = _moments(polygon)
+    normal = math.atan2(seam[0, 1] - seam[1, 1], seam[1, 0] - seam[0, 0])
+    angle = (normal - axis + math.pi / 2) % math.pi - math.pi / 2
+    offset = (seam[0, 0] - row) * math.sin(axis + angle) + (seam[0, 1] - column) * math.cos(axis + angle)
+    cut = np.empty(2)
+    cut[0] = angle / _ANGLE_UNIT
+    cut[1] = offset / (_OFFSET_UNIT * math.sqrt((squared + excess * math.cos(2 * angle)) / 2))
+    return cut
+
+
+class CutAlong(GeneralisedOp):
+    """The cut of a polygon whose line passes through the two points of a seam."""
+
+    run = _cut_along
+    gufunc_signature = "(n,d),(d,d)->(d)"

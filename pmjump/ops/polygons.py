@@ -1,0 +1,220 @@
+"""Simplicity and overlap of polygons.
+
+A polygon is an (n, 2) array of (row, column) vertices. With x the column and y the row, it is positively
+oriented if its shoelace area is positive.
+"""
+
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+from pytensor.gradient import DisconnectedType
+
+from pmjump.ops.kernel import GeneralisedOp, IndexOp, helper, kernel
+
+# Moves one polygon of a pair off any edge that the two share exactly.
+_NUDGE_ROW, _NUDGE_COLUMN = 1.4142e-10, 1.7321e-10
+
+
+@helper
+def _turn(y0: float, x0: float, y1: float, x1: float, y: float, x: float) -> float:
+    """Positive if (y, x) is on the inner side of a positively oriented polygon's edge from 0 to 1."""
+    return (x1 - x0) * (y - y0) - (y1 - y0) * (x - x0)
+
+
+@helper
+def _edges_cross(polygon: NDArray) -> bool:
+    size = len(polygon)
+    for one in range(2, size):
+        after = one + 1 if one + 1 < size else 0
+        y0, x0, y1, x1 = polygon[one, 0], polygon[one, 1], polygon[after, 0], polygon[after, 1]
+        first = 0 if after else 1
+        side = _turn(y0, x0, y1, x1, polygon[first, 0], polygon[first, 1]) > 0
+        for other in range(first, one - 1):
+            v1, u1 = polygon[other + 1, 0], polygon[other + 1, 1]
+            if (_turn(y0, x0, y1, x1, v1, u1) > 0) != side:
+                side = not side
+                v0, u0 = polygon[other, 0], polygon[other, 1]
+                if _turn(v0, u0, v1, u1, y0, x0) * _turn(v0, u0, v1, u1, y1, x1) <= 0:
+                    return True
+    return False
+
+
+@helper
+def _is_simple(polygon: NDArray) -> bool:
+    size, row, column = len(polygon), 0.0, 0.0
+    for vertex in range(size):
+        row += polygon[vertex, 0] / size
+        column += polygon[vertex, 1] / size
+    area, backward, laps = 0.0, 0, 0
+    y0, x0 = polygon[size - 1, 0] - row, polygon[size - 1, 1] - column
+    for vertex in range(size):
+        y1, x1 = polygon[vertex, 0] - row, polygon[vertex, 1] - column
+        swept = x0 * y1 - x1 * y0
+        area += swept
+        backward += swept <= 0
+        laps += (y0 < 0) & (y1 >= 0)
+        y0, x0 = y1, x1
+    # Most outlines go once around their centre without turning back, and need no search.
+    return 0 < area < np.inf and ((backward == 0 and laps == 1) or not _edges_cross(polygon))
+
+
+@kernel
+def are_simple(polygons: NDArray) -> NDArray:
+    """Whether each polygon of a stack is simple and positively oriented."""
+    result = np.empty(len(polygons), np.bool_)
+    for index in range(len(polygons)):
+        result[index] = _is_simple(polygons[index])
+    return result
+
+
+@kernel
+def _simple(polygon: NDArray) -> NDArray:
+    return np.asarray(_is_simple(polygon))
+
+
+class IsSimple(GeneralisedOp, IndexOp):
+    run = _simple
+    gufunc_signature = "(n,d)->()"
+
+    def output_types(self, *inputs: Any) -> list[Any]:
+        return [pt.TensorType("bool", ())]
+
+
+@helper
+def _box(polygon: NDArray) -> tuple[float, float, float, float]:
+    top = bottom = polygon[0, 0]
+    left = right = polygon[0, 1]
+    for vertex in range(1, len(polygon)):
+        row, column = polygon[vertex, 0], polygon[vertex, 1]
+        top, bottom = row if row < top else top, row if row > bottom else bottom
+        left, right = column if column < left else left, column if column > right else right
+    return top, bottom, left, right
+
+
+@kernel
+def _bounds(polygon: NDArray) -> NDArray:
+    bounds = np.empty(4)
+    bounds[0], bounds[1], bounds[2], bounds[3] = _box(polygon)
+    return bounds
+
+
+class Bounds(GeneralisedOp, IndexOp):
+    run = _bounds
+    gufunc_signature = "(n,d)->(b)"
+
+    def _output_shapes(self, shapes: Any) -> list[tuple[Any, ...]]:
+        return [(4,)]
+
+
+@helper
+def _winding(polygon: NDArray, y: float, x: float) -> int:
+    winding, y0, x0 = 0, polygon[-1, 0], polygon[-1, 1]
+    for vertex in range(len(polygon)):
+        y1, x1 = polygon[vertex, 0], polygon[vertex, 1]
+        if (y0 <= y) != (y1 <= y) and (_turn(y0, x0, y1, x1, y, x) > 0) == (y1 > y0):
+            winding += 1 if y1 > y0 else -1
+        y0, x0 = y1, x1
+    return winding
+
+
+@helper
+def _edges_near(polygon: NDArray, box: tuple[float, float, float, float], found: NDArray) -> int:
+    """List the edges that may enter `box`, by the vertex at which they end."""
+    top, bottom, left, right = box[0] - 1e-8, box[1] + 1e-8, box[2] - 1e-8, box[3] + 1e-8
+    size, y0, x0 = 0, polygon[-1, 0], polygon[-1, 1]
+    for vertex in range(len(polygon)):
+        y1, x1 = polygon[vertex, 0], polygon[vertex, 1]
+        found[size] = vertex
+        size += ((y0 > top) | (y1 > top)) & ((y0 < bottom) | (y1 < bottom)) & (
+            (x0 > left) | (x1 > left)
+        ) & ((x0 < right) | (x1 < right))  # fmt: skip
+        y0, x0 = y1, x1
+    return size
+
+
+@helper
+def _note_crossing(crossings: NDArray, edge: int, before: float, after: float) -> None:
+    """From here to the edge's end, the other polygon's winding number is one more or one less."""
+    at, sign = before / (before - after), 1.0 if after > 0 else -1.0
+    crossings[edge, 0] += sign
+    crossings[edge, 1] += sign * (1 - at)
+    crossings[edge, 2] += sign * (1 - at * at) / 2
+
+
+@helper
+def _covered_part(polygon: NDArray, crossings: NDArray, winding: float, origin: Any, gradient: NDArray) -> float:
+    """The shoelace sum over the parts of the edges that the other polygon covers, and its gradient."""
+    area = 0.0
+    for end in range(len(polygon)):
+        share, moment = winding + crossings[end, 1], winding / 2 + crossings[end, 2]
+        winding += crossings[end, 0]
+        if share != 0:
+            y0, x0, y1, x1 = polygon[end - 1, 0], polygon[end - 1, 1], polygon[end, 0], polygon[end, 1]
+            area += share * _turn(y0, x0, y1, x1, origin[0], origin[1]) / 2
+            gradient[end - 1, 0] -= (x1 - x0) * (share - moment)
+            gradient[end - 1, 1] += (y1 - y0) * (share - moment)
+            gradient[end, 0] -= (x1 - x0) * moment
+            gradient[end, 1] += (y1 - y0) * moment
+    return area
+
+
+@kernel
+def _overlap(one: NDArray, other: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    by_one, by_other = np.zeros(one.shape), np.zeros(other.shape)
+    near = np.empty(len(one) + len(other), np.int64)
+    mine = _edges_near(one, _box(other), near)
+    theirs = _edges_near(other, _box(one), near[mine:])
+    crossings = np.zeros((len(near), 3))
+    for position in range(mine):
+        edge = near[position]
+        y0, x0 = one[edge - 1, 0] + _NUDGE_ROW, one[edge - 1, 1] + _NUDGE_COLUMN
+        y1, x1 = one[edge, 0] + _NUDGE_ROW, one[edge, 1] + _NUDGE_COLUMN
+        for candidate in range(mine, mine + theirs):
+            end = near[candidate]
+            v0, u0, v1, u1 = other[end - 1, 0], other[end - 1, 1], other[end, 0], other[end, 1]
+            before, after = _turn(y0, x0, y1, x1, v0, u0), _turn(y0, x0, y1, x1, v1, u1)
+            if (before > 0) != (after > 0):
+                own_before, own_after = _turn(v0, u0, v1, u1, y0, x0), _turn(v0, u0, v1, u1, y1, x1)
+                if (own_before > 0) != (own_after > 0):
+                    _note_crossing(crossings, edge, own_before, own_after)
+                    _note_crossing(crossings, len(one) + end, before, after)
+    area, origin = 0.0, (one[0, 0], one[0, 1])
+    if mine:
+        winding = _winding(other, one[-1, 0] + _NUDGE_ROW, one[-1, 1] + _NUDGE_COLUMN)
+        area += _covered_part(one, crossings, float(winding), origin, by_one)
+    if theirs:
+        winding = _winding(one, other[-1, 0] - _NUDGE_ROW, other[-1, 1] - _NUDGE_COLUMN)
+        area += _covered_part(other, crossings[len(one) :], float(winding), origin, by_other)
+    return np.asarray(area), by_one, by_other
+
+
+class Overlap(GeneralisedOp):
+    """The area that two simple polygons share, and its gradient by each."""
+
+    run = _overlap
+    gufunc_signature = "(n,d),(m,d)->(),(n,d),(m,d)"
+
+    def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
+        if not all(isinstance(cotangent.type, DisconnectedType) for cotangent in cotangents[1:]):
+            raise NotImplementedError("The overlap has no second derivative.")
+        return [cotangents[0] * outputs[1], cotangents[0] * outputs[2]]
+
+
+def overlap_area(one: Any, other: Any) -> Any:
+    """The area shared by two simple, positively oriented outlines, each a tensor of (row, column) vertices."""
+    return Overlap()(one, other)[0]
+
+
+def outline_window(outline: Any, margin: float = 0.0) -> Any:
+    """An outline's bounding box, in the form of a scene's window: ((top, bottom), (left, right))."""
+    bounds = Bounds()(outline)
+    return (bounds[0] - margin, bounds[1] + margin), (bounds[2] - margin, bounds[3] + margin)
+
+
+def outline_area(outline: Any) -> Any:
+    """The signed area of an array or tensor whose last two axes are vertices and (row, column)."""
+    rows, columns = outline[..., 0], outline[..., 1]
+    closing = columns[..., -1] * rows[..., 0] - columns[..., 0] * rows[..., -1]
+    return ((columns[..., :-1] * rows[..., 1:] - columns[..., 1:] * rows[..., :-1]).sum(axis=-1) + closing) / 2

@@ -1,0 +1,42 @@
+"""A Python function of arrays as a PyTensor Op, for work that is done once for each data set."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import Apply, Op
+from pytensor.link.numba.dispatch import numba_funcify
+
+
+class PythonOp(Op):
+    """`function` returns one float array with `ndim` axes."""
+
+    __props__ = ("function", "ndim")
+
+    def __init__(self, function: Callable[..., Any], ndim: int) -> None:
+        self.function, self.ndim = function, ndim
+
+    def make_node(self, *inputs: Any) -> Apply:
+        return Apply(self, [pt.as_tensor(x) for x in inputs], [pt.tensor(dtype="float64", shape=(None,) * self.ndim)])
+
+    def perform(self, node: Apply, inputs: list[Any], outputs: list[list[Any]]) -> None:
+        outputs[0][0] = np.asarray(self.function(*inputs), dtype=float)
+
+
+@numba_funcify.register(PythonOp)
+def _lower(op: PythonOp, **kwargs: Any) -> Any:
+    # PyTensor's own fallback does the same, with a warning that users can do nothing about.
+    result_type = numba.types.Array(numba.float64, op.ndim, "A")
+
+    def call(inputs: tuple[Any, ...]) -> Any:
+        return np.asarray(op.function(*inputs), dtype=float)
+
+    @numba.njit
+    def run(*inputs: Any) -> Any:
+        with numba.objmode(result=result_type):
+            result = call(inputs)
+        return result
+
+    return run

@@ -1,0 +1,115 @@
+"""The integral of an image over a polygon, by Green's theorem (Grenander and Miller, equations 27 and 31).
+
+Pixel (i, j) is constant on the unit square centred on (i, j), and the image is zero outside its frame.
+Edges are cut at every pixel border, so the integral and its gradient are exact.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+from pytensor.gradient import DisconnectedType, grad_not_implemented
+
+from pmjump.ops.kernel import GeneralisedOp, helper, kernel
+
+
+@helper
+def _along_edge(running: NDArray, y: float, x: float, dy: float, dx: float) -> tuple[float, float, float]:
+    """The integrals over t in [0, 1] of the running total, of the image, and of t times the image."""
+    rows, columns = running.shape[0], running.shape[1] - 1
+    per_row, per_column, start, stop = 1 / dy, 1 / dx, 0.0, 1.0
+    if dy != 0:
+        top, bottom = -y * per_row, (rows - y) * per_row
+        start, stop = max(start, min(top, bottom)), min(stop, max(top, bottom))
+    if not start < stop or (dy == 0 and not 0 <= y < rows):
+        return 0.0, 0.0, 0.0
+    row = int(min(max(y + start * dy, 0.0), rows - 1.0))
+    column = int(min(max(x + start * dx, -1.0), float(columns)) + 1) - 1
+    down, rightward = int(dy > 0), int(dx > 0)
+    total = mass = moment = 0.0
+    while True:
+        has_row = dy != 0 and (row < rows - 1 if down else row > 0)
+        has_column = dx != 0 and (column < columns if rightward else column >= 0)
+        to_row = (row + down - y) * per_row if has_row else 2.0
+        to_column = (column + rightward - x) * per_column if has_column else 2.0
+        end = min(to_row, to_column, stop)
+        length, middle = end - start, (end + start) / 2
+        left = running[row, max(column, 0)]
+        value = running[row, min(column + 1, columns)] - left
+        total += length * (left + (x + middle * dx - column) * value)
+        mass += length * value
+        moment += length * middle * value
+        if not end < stop:
+            return total, mass, moment
+        start = end
+        if to_row < to_column:
+            row += 2 * down - 1
+        else:
+            column += 2 * rightward - 1
+
+
+@kernel
+def _integrate(polygon: NDArray, running: NDArray) -> tuple[NDArray, NDArray]:
+    integral, gradient = 0.0, np.zeros(polygon.shape)
+    for end in range(len(polygon)):
+        y, x = polygon[end - 1, 0], polygon[end - 1, 1]
+        dy, dx = polygon[end, 0] - y, polygon[end, 1] - x
+        if not math.isfinite(dy + dx):
+            return np.asarray(math.nan), gradient
+        total, mass, moment = _along_edge(running, y + 0.5, x + 0.5, dy, dx)
+        integral += total * dy
+        gradient[end - 1, 0] -= dx * (mass - moment)
+        gradient[end - 1, 1] += dy * (mass - moment)
+        gradient[end, 0] -= dx * moment
+        gradient[end, 1] += dy * moment
+    return np.asarray(integral), gradient
+
+
+class RegionIntegral(GeneralisedOp):
+    """From a polygon and an image's running totals along rows: the integral, and Theorem 3's drift."""
+
+    run = _integrate
+    gufunc_signature = "(n,d),(r,c)->(),(n,d)"
+
+    def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
+        if not isinstance(cotangents[1].type, DisconnectedType):
+            raise NotImplementedError("The region integral has no second derivative.")
+        return [cotangents[0] * outputs[1], grad_not_implemented(self, 1, inputs[1])]
+
+
+def region_integral(outline: Any, image: Any) -> Any:
+    """The integral of `image` over the inside of `outline`, at a cost that follows the outline's length."""
+    image = pt.as_tensor(image).astype("float64")
+    running = pt.concatenate([pt.zeros((image.shape[0], 1)), image.cumsum(axis=1)], axis=1)
+    return RegionIntegral()(outline, running)[0]
+
+
+@kernel
+def fill(polygon: NDArray, canvas: NDArray, value: float, top: int, left: int) -> None:
+    """Add `value` to the pixels whose centres are inside. The canvas's first pixel is at (top, left)."""
+    crossings = np.empty(len(polygon))
+    first, last = math.ceil(polygon[:, 0].min()), math.floor(polygon[:, 0].max())
+    for row in range(max(first, top), min(last + 1, top + len(canvas))):
+        size = 0
+        for end in range(len(polygon)):
+            y0, x0, y1, x1 = polygon[end - 1, 0], polygon[end - 1, 1], polygon[end, 0], polygon[end, 1]
+            if (y0 <= row) != (y1 <= row):
+                crossing, hole = x0 + (row - y0) / (y1 - y0) * (x1 - x0), size
+                while hole and crossings[hole - 1] > crossing:
+                    crossings[hole] = crossings[hole - 1]
+                    hole -= 1
+                crossings[hole], size = crossing, size + 1
+        for run in range(0, size - 1, 2):
+            start, stop = math.ceil(crossings[run]) - left, math.ceil(crossings[run + 1]) - left
+            for column in range(max(start, 0), min(stop, canvas.shape[1])):
+                canvas[row - top, column] += value
+
+
+def coverage(outlines: Any, shape: tuple[int, ...]) -> NDArray:
+    """How many of the outlines cover each pixel's centre."""
+    canvas = np.zeros(shape)
+    for outline in outlines:
+        fill(np.ascontiguousarray(outline, dtype=float), canvas, 1.0, 0, 0)
+    return canvas
