@@ -6,3 +6,6 @@ from pmjump.distributions.closed_curve import ClosedCurve
 from pmjump.distributions.template import Template
 from pmjump.distributions.gibbs_texture import GibbsTexture
 from pmjump.distributions.textures import *
+from pmjump.distributions.network_texture import NetworkTexture
+from pmjump.distributions.capacity import SceneFullError
+from pmjump.analysis.consensus import consensus

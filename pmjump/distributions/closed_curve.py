@@ -20,7 +20,8 @@ from pmjump.distributions.python_rv import PythonRV
 from pmjump.distributions.template import Template
 from pmjump.ops.cutting import CutAlong, Divide, Unite
 from pmjump.ops.polygons import IsSimple
-from pmjump.ops.product import Product
+from pmjump.ops.graphs import as_data
+from pmjump.ops.harmonics import Analyse, Synthesise, harmonic_table, unit_roots
 
 _LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
 
@@ -42,27 +43,31 @@ class OutlineCoordinates(Transform):
     def __init__(self, template: Template) -> None:
         self.size = template.vertices
         shifts = np.broadcast_to(np.eye(2)[:, None], (2, self.size, 2))
-        basis = np.concatenate([shifts, template.circle[None], template.modes]).reshape(2 * self.size, -1).T
-        self.inverse, self.log_volume = np.linalg.inv(basis), np.linalg.slogdet(basis)[1]
-        self.circle, self.deformations = template.circle, basis * (np.arange(len(basis)) > 2)
+        basis = np.concatenate([shifts, template.circle[None], template.modes])
+        matrix = basis.reshape(len(basis), -1)
+        self.roots, self.log_volume = unit_roots(self.size), np.linalg.slogdet(matrix)[1]
+        self.basis = harmonic_table(basis)
+        self.duals = harmonic_table(np.linalg.inv(matrix).T.reshape(basis.shape))
 
     def backward(self, value: Variable, *inputs: Variable) -> Variable:
         def place(coordinates: Variable) -> Variable:
-            deformation = Product()(self.deformations, coordinates).reshape((self.size, 2))
-            return coordinates[:2] + pt.exp(coordinates[2]) * (self.circle + deformation)
+            position = np.arange(2 * self.size)
+            is_centre, is_radius, is_mode = (part.astype(float) for part in (position < 2, position == 2, position > 2))
+            weights = is_centre * coordinates + pt.exp(coordinates[2]) * (is_radius + is_mode * coordinates)
+            return Synthesise()(weights, self.basis, self.roots)
 
         return _each(place, value, 1)
 
     def forward(self, value: Variable, *inputs: Variable) -> Variable:
         def locate(outline: Variable) -> Variable:
-            weights = Product()(self.inverse, outline.ravel())
+            weights = Analyse()(outline, self.duals, self.roots)
             located = pt.concatenate([weights[:2], pt.log(weights[2:3]), weights[3:] / weights[2]])
             return pt.specify_shape(located, (2 * self.size,))
 
         return _each(locate, value, 2)
 
     def log_jac_det(self, value: Variable, *inputs: Variable) -> Variable:
-        return (2 * self.size - 2) * value[..., 2] + self.log_volume
+        return (2 * self.size - 2) * value[..., 2] + as_data(self.log_volume)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,11 +101,10 @@ class CurveLaw:
     def log_density_at(self, coordinates: Variable, outline: Variable, *parameters: Variable) -> Variable:
         """The log density of the coordinates, given the outline that they stand for."""
         modes = len(self.template.modes)
-        # An array, so that it is read as data and another template needs no compilation of its own.
-        normaliser = pt.as_tensor(np.full(modes, _LOG_ROOT_TWO_PI + np.log(self.template.simple_probability) / modes))
+        normaliser = as_data(modes * _LOG_ROOT_TWO_PI + np.log(self.template.simple_probability))
         weights = coordinates * (np.arange(modes + 3) > 2).astype(float)
         density = self.log_placement(coordinates[0], coordinates[1], coordinates[2], *parameters)
-        density -= 0.5 * (weights**2).sum() + normaliser.sum()
+        density -= 0.5 * (weights**2).sum() + normaliser
         return pt.switch(IsSimple()(outline), density, -np.inf)
 
     def divide(self, outline: Variable, cut: Variable) -> Sequence[Variable]:

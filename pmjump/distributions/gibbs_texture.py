@@ -1,7 +1,8 @@
 """`GibbsTexture`: the likelihood of an image, given a scene of outlines."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
@@ -24,20 +25,22 @@ from pmjump.distributions.python_rv import PythonRV
 from pmjump.distributions.scene import SceneVariable
 from pmjump.distributions.sums import sum_objects, sum_pairs
 from pmjump.distributions.textures import Texture
-from pmjump.ops.graphs import evaluate, substitute
-from pmjump.ops.polygons import outline_window, overlap_area
+from pmjump.ops.graphs import as_data, evaluate, substitute
+from pmjump.ops.polygons import inset, outline_window, overlap_area
 from pmjump.ops.python import PythonOp
 from pmjump.ops.regions import coverage, region_integral
 
 # Outlines this many pixels apart, twice over, are neighbours and may merge.
 _NEIGHBOUR_MARGIN = 1.0
+_REMEMBERED_VALUES = 10_000_000
 
 
-def require_image(image: NDArray, name: str = "The image") -> None:
-    if image.ndim != 2 or min(image.shape) < 4:
+def require_image(image: NDArray, channels: int, name: str = "The image") -> None:
+    if image.ndim < 2 or image.shape[2:] != ((channels,) if channels > 1 else ()) or min(image.shape[:2]) < 4:
+        wanted = "(rows, columns)" if channels == 1 else f"(rows, columns, {channels})"
         raise ValueError(
-            f"{name} has shape {image.shape}, but must be 2-D and at least 4 pixels wide. "
-            "Choose one plane and one channel, or convert it to grey."
+            f"{name} has shape {image.shape}, but the texture needs {wanted}, at least 4 pixels each way. "
+            "Choose one plane, and the channels that the texture was fitted to."
         )
     if bad := int((~np.isfinite(image)).sum()):
         raise ValueError(f"{name} has {bad} NaN or infinite pixels. Crop them away, or fill them with the background.")
@@ -51,23 +54,44 @@ class TextureLaw:
     layout: Layout
     mark: str
     overlap: float
-    shape: tuple[Any, ...] = (None, None)
+    _densities: dict[bytes, NDArray] = field(default_factory=dict)
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return (None, None) if self.texture.channels == 1 else (None, None, self.texture.channels)
+
+    def densities(self, image: NDArray) -> NDArray:
+        """Remembered, since every chain asks for them and a network takes a while."""
+        require_image(image, self.texture.channels)
+        key = sha256(str(image.shape).encode() + image.astype(float).tobytes()).digest()
+        if key not in self._densities:
+            if sum(known.size for known in self._densities.values()) > _REMEMBERED_VALUES:
+                self._densities.clear()
+            self._densities[key] = self.texture.log_densities(image.astype(float))
+        return self._densities[key]
 
     def maps(self, image: NDArray, smoothing: NDArray) -> NDArray:
-        """The background's log density, and the log ratio of the inside's to it."""
-        require_image(image)
-        outside, inside = self.texture.log_densities(image)
-        return np.stack([outside, ndimage.gaussian_filter(inside - outside, float(smoothing))])
+        """The background's log density, then each region's log ratio to the one around it."""
+        densities = self.densities(image)
+        ratios = ndimage.gaussian_filter(np.diff(densities, axis=0), float(smoothing), axes=(1, 2))
+        return np.concatenate([densities[:1], ratios])
 
-    def evidence(self, image: Variable, parameters: Sequence[Variable]) -> tuple[Variable, Variable]:
+    def evidence(self, image: Variable, parameters: Sequence[Variable]) -> tuple[Variable, Variable, Variable]:
+        """The log likelihood of no objects, a pixel's gain from being covered, and its further gain in a core."""
         _, _, temperature, offset, smoothing = parameters
-        maps = PythonOp(self.maps, 3)(image, smoothing)
-        return maps[0].sum() / temperature, (maps[1] + offset) / temperature
+        maps = PythonOp(self.maps, 3)(image, smoothing) / temperature
+        covered = maps[1] + offset / temperature
+        return maps[0].sum(), covered, maps[2] if self.texture.rim else pt.zeros_like(covered)
 
     def log_density(self, image: Variable, parameters: Sequence[Variable]) -> Variable:
-        background, evidence = self.evidence(image, parameters)
-        objects, mark = self.layout.objects(parameters[0]), self.mark
-        total = background + sum_objects(self.layout, objects, lambda **marks: region_integral(marks[mark], evidence))
+        background, covered, core = self.evidence(image, parameters)
+        objects, mark, rim = self.layout.objects(parameters[0]), self.mark, self.texture.rim
+
+        def gain(**marks: Variable) -> Variable:
+            whole = region_integral(marks[mark], covered)
+            return whole + region_integral(inset(marks[mark], as_data(rim)), core) if rim else whole
+
+        total = background + sum_objects(self.layout, objects, gain)
         if not self.overlap:
             return total
         shared = sum_pairs(
@@ -76,7 +100,7 @@ class TextureLaw:
             lambda one, other: overlap_area(one[mark], other[mark]),
             lambda **marks: outline_window(marks[mark], _NEIGHBOUR_MARGIN),
         )
-        return total - self.overlap * pt.maximum(evidence.max(), 0) * shared
+        return total - self.overlap * pt.maximum((covered + pt.maximum(core, 0)).max(), 0) * shared
 
     def draw(self, rng: np.random.Generator, size: int, scene: NDArray, frame: NDArray, *_: NDArray) -> NDArray:
         inside = coverage(self.layout.split(self.layout.unpack(scene))[self.mark], tuple(frame.astype(int))) > 0
@@ -90,7 +114,7 @@ class GibbsTextureRV(PythonRV):
 
     def _supp_shape_from_params(self, dist_params: Any, param_shapes: Any = None) -> Any:
         frame = dist_params[1].ravel().astype("int64")
-        return frame[0], frame[1]
+        return frame[0], frame[1], *self.law.shape[2:]
 
     def births(self, rv: Variable, image: Variable, scene: Variable, fixed: Any) -> Births | None:
         """Where to propose the objects of `scene`. `fixed` replaces model variables by typical values."""
@@ -98,8 +122,8 @@ class GibbsTextureRV(PythonRV):
         if parameters[0] is not scene:
             return None
         outline, (_, _, log_radius, spread) = _outline_prior(scene, self.law.mark)
-        evidence = self.law.evidence(image, parameters)[1]
-        return Births(**{self.law.mark: led_by(evidence, outline.law, *fixed([log_radius, spread]))})
+        _, covered, core = self.law.evidence(image, parameters)
+        return Births(**{self.law.mark: led_by(covered + pt.maximum(core, 0), outline.law, *fixed([log_radius, spread]))})
 
 
 def _outline_prior(scene: Any, mark: str) -> tuple[ClosedCurveRV, list[Variable]]:
@@ -127,7 +151,8 @@ class GibbsTexture(Distribution):
     scene
         A `Scene` with one `ClosedCurve` among its marks.
     texture
-        An `IndependentTexture`, `PseudolikelihoodTexture`, `GaussianTexture` or `GivenTexture`.
+        An `IndependentTexture`, `PseudolikelihoodTexture`, `GaussianTexture`, `NetworkTexture` or
+        `GivenTexture`.
     temperature
         Divides the log likelihood, since real pixels say less than the texture's model takes them to.
     offset
@@ -146,14 +171,14 @@ class GibbsTexture(Distribution):
         dims, image = kwargs.pop("dims", None), cls.dist(scene, texture, **kwargs)
         if observed is not None:
             known = observed.get_value() if isinstance(observed, SharedVariable) else np.ma.filled(observed, np.nan)
-            require_image(known, f"The observed {name!r}")
+            require_image(known, texture.channels, f"The observed {name!r}")
             [frame] = evaluate([image.owner.op.dist_params(image.owner)[1].astype(int)])
-            if known.shape != tuple(frame):
+            if known.shape[:2] != tuple(frame):
                 raise ValueError(
                     f"The observed {name!r} has shape {known.shape}, but the outlines' frame is "
                     f"{tuple(frame.tolist())}. Pass the image's shape to pj.ClosedCurve.dist."
                 )
-            texture.log_densities(known[:64, :64].astype(float))
+            image.owner.op.law.densities(known)
         return pm.modelcontext(None).register_rv(image, name, observed=observed, dims=dims)
 
     @classmethod
@@ -165,7 +190,7 @@ class GibbsTexture(Distribution):
         temperature: Any = 1.0,
         offset: Any = 0.0,
         smoothing: Any = 0.0,
-        overlap: float = 1.0,
+        overlap: float = 2.0,
     ) -> Variable:
         if not isinstance(scene, SceneVariable) or not isinstance(texture, Texture):
             raise TypeError("GibbsTexture takes a pj.Scene and then a texture, such as pj.GaussianTexture.fit(...).")

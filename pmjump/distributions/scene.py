@@ -49,6 +49,14 @@ class SceneVariable(TensorVariable):
         """Each mark as a tensor with one row an object, in an order that the model must not depend on."""
         return Marked(self.layout.split(self.layout.objects(self)))
 
+    def pack(self, **marks: Any) -> np.ndarray:
+        """The scene's value with these objects, for `initvals` or a logp. Each mark has one row an object."""
+        return _packed(self.owner.op.law, marks)
+
+    def unpack(self, value: Any) -> Marked:
+        """The marks of the objects in one value of the scene, with one row an object."""
+        return Marked(self.layout.split(self.layout.unpack(np.asarray(value))))
+
     def sorted(self, by: str) -> Marked:
         """Each mark as a tensor with one row an object, in increasing order of the scalar mark `by`."""
         objects = self.layout.objects(self)
@@ -145,7 +153,7 @@ class Scene(Distribution):
         scene = cls.dist(count, marks, **kwargs)
         prior = scene.owner.op.law
         if observed is not None:
-            model.register_rv(scene, name, observed=pt.as_tensor(_observed_value(prior, observed)))
+            model.register_rv(scene, name, observed=pt.as_tensor(_packed(prior, observed)))
         else:
             model.register_rv(scene, name)
         scene.str_repr = types.MethodType(str_for_dist, scene)
@@ -208,20 +216,20 @@ def _require_proper(marks: Marks) -> None:
             )
 
 
-def _observed_value(prior: ScenePrior, observed: Mapping[str, Any]) -> np.ndarray:
+def _packed(prior: ScenePrior, observed: Mapping[str, Any]) -> np.ndarray:
     layout = prior.layout
     if set(observed) != set(layout.names):
-        raise ValueError(f"observed has the marks {list(observed)}, but the scene has {layout.names}.")
+        raise ValueError(f"The marks {list(observed)} were given, but the scene has {layout.names}.")
     arrays = {name: np.asarray(observed[name], dtype=float) for name in layout.names}
     count = len(arrays[layout.names[0]])
     for column in layout.columns:
         if arrays[column.name].shape != (count, *column.shape) or not np.isfinite(arrays[column.name]).all():
             raise ValueError(
-                f"observed[{column.name!r}] must be finite, with shape {(count, *column.shape)}."
+                f"Mark {column.name!r} must be finite, with shape {(count, *column.shape)}."
             )
     if count > prior.capacity:
         raise ValueError(
-            f"{count} objects were observed, but the scene has {prior.capacity} slots. Raise max_count."
+            f"{count} objects were given, but the scene has {prior.capacity} slots. Raise max_count."
         )
     return layout.pack(layout.join(arrays), prior.capacity)
 

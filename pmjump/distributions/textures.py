@@ -16,6 +16,13 @@ _LEAST_PIXELS = 50
 class Texture(ABC):
     """A model of the pixels in each of two regions. Arrays of parameters list the outside first."""
 
+    # The width of a third region just inside each outline, which then stands second in `log_densities`.
+    rim: float = 0.0
+
+    @property
+    def channels(self) -> int:
+        return 1
+
     @abstractmethod
     def log_densities(self, image: NDArray) -> NDArray:
         """Each pixel's log density if it lay outside and if it lay inside, with shape (2, rows, columns)."""

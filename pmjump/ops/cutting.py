@@ -23,16 +23,16 @@ def _spread_evenly(path: NDArray, size: int, start: float, result: NDArray) -> N
     """Place points at equal steps along the closed `path[:size]`, from the share `start` of its length."""
     lengths, perimeter = np.empty(size), 0.0
     for edge in range(size):
-        end = (edge + 1) % size
+        end = edge + 1 if edge + 1 < size else 0
         lengths[edge] = math.sqrt((path[end, 0] - path[edge, 0]) ** 2 + (path[end, 1] - path[edge, 1]) ** 2)
         perimeter += lengths[edge]
     edge, ahead = 0, start % 1.0 * perimeter
     for point in range(len(result)):
         while ahead > lengths[edge] and perimeter < np.inf:
-            ahead, edge = ahead - lengths[edge], (edge + 1) % size
+            ahead, edge = ahead - lengths[edge], edge + 1 if edge + 1 < size else 0
+        share, end = ahead / (lengths[edge] + 1e-300), edge + 1 if edge + 1 < size else 0
         for axis in range(2):
-            step = path[(edge + 1) % size, axis] - path[edge, axis]
-            result[point, axis] = path[edge, axis] + ahead / (lengths[edge] + 1e-300) * step
+            result[point, axis] = path[edge, axis] + share * (path[end, axis] - path[edge, axis])
         ahead += perimeter / len(result)
 
 
@@ -72,8 +72,8 @@ def _moments(polygon: NDArray) -> tuple[float, float, float, float, float]:
 def _longest_run(heights: NDArray) -> tuple[int, int]:
     """The start and length of the longest cyclic run of positive heights."""
     size, best, best_length, length = len(heights), 0, 0, 0
-    for position in range(2 * size):
-        length = length + 1 if heights[position % size] > 0 else 0
+    for position in range(-size, size):
+        length = length + 1 if heights[position] > 0 else 0
         if best_length < length <= size:
             best, best_length = (position - length + 1) % size, length
     return best, best_length
@@ -127,7 +127,7 @@ def _free_run(polygon: NDArray, other: NDArray, contact: float) -> tuple[int, in
     gaps, least = np.empty(len(polygon)), np.inf
     for vertex in range(len(polygon)):
         nearest = np.inf
-        for across in range(len(other)):
+        for across in range(0, len(other), max(1, len(other) // 32)):
             gap = (polygon[vertex, 0] - other[across, 0]) ** 2 + (polygon[vertex, 1] - other[across, 1]) ** 2
             nearest = gap if gap < nearest else nearest
         gaps[vertex] = math.sqrt(nearest)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pytensor
 from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Constant, Variable
@@ -23,6 +24,11 @@ _LARGEST_LITERAL = 4
 
 def evaluate(outputs: Sequence[Variable]) -> list[Any]:
     return pytensor.function([], list(outputs), mode=INTERPRETED)() if outputs else []
+
+
+def as_data(value: float) -> Variable:
+    """A number that compiled code reads, so that another value needs no compilation of its own."""
+    return pytensor.shared(np.asarray(value, dtype=float))
 
 
 def substitute(outputs: Sequence[Variable], replacements: dict[Variable, Variable]) -> list[Variable]:

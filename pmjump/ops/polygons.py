@@ -213,6 +213,14 @@ def outline_window(outline: Any, margin: float = 0.0) -> Any:
     return (bounds[0] - margin, bounds[1] + margin), (bounds[2] - margin, bounds[3] + margin)
 
 
+def inset(outline: Any, distance: Any) -> Any:
+    """An outline with each vertex moved inwards, across the chord between its neighbours."""
+    size = outline.type.shape[0]
+    chords = outline[(np.arange(size) + 1) % size] - outline[np.arange(size) - 1]
+    scales = distance / pt.sqrt(chords[:, 0] ** 2 + chords[:, 1] ** 2)
+    return outline + pt.stack([scales * chords[:, 1], -scales * chords[:, 0]], axis=1)
+
+
 def outline_area(outline: Any) -> Any:
     """The signed area of an array or tensor whose last two axes are vertices and (row, column)."""
     rows, columns = outline[..., 0], outline[..., 1]

@@ -11,6 +11,7 @@ import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.gradient import DisconnectedType, grad_not_implemented
+from scipy import sparse
 
 from pmjump.ops.kernel import GeneralisedOp, helper, kernel
 
@@ -87,29 +88,41 @@ def region_integral(outline: Any, image: Any) -> Any:
 
 
 @kernel
-def fill(polygon: NDArray, canvas: NDArray, value: float, top: int, left: int) -> None:
-    """Add `value` to the pixels whose centres are inside. The canvas's first pixel is at (top, left)."""
-    crossings = np.empty(len(polygon))
-    first, last = math.ceil(polygon[:, 0].min()), math.floor(polygon[:, 0].max())
-    for row in range(max(first, top), min(last + 1, top + len(canvas))):
-        size = 0
-        for end in range(len(polygon)):
-            y0, x0, y1, x1 = polygon[end - 1, 0], polygon[end - 1, 1], polygon[end, 0], polygon[end, 1]
-            if (y0 <= row) != (y1 <= row):
-                crossing, hole = x0 + (row - y0) / (y1 - y0) * (x1 - x0), size
-                while hole and crossings[hole - 1] > crossing:
-                    crossings[hole] = crossings[hole - 1]
-                    hole -= 1
-                crossings[hole], size = crossing, size + 1
-        for run in range(0, size - 1, 2):
-            start, stop = math.ceil(crossings[run]) - left, math.ceil(crossings[run + 1]) - left
-            for column in range(max(start, 0), min(stop, canvas.shape[1])):
-                canvas[row - top, column] += value
+def _list_pixels(polygons: NDArray, rows: int, columns: int, pixels: NDArray) -> NDArray:
+    """Write as many as fit of the polygons' pixels; return where each polygon's list starts."""
+    starts, crossings, written = np.zeros(len(polygons) + 1, np.int64), np.empty(polygons.shape[1]), 0
+    for index in range(len(polygons)):
+        polygon, top, bottom = polygons[index], np.inf, -np.inf
+        for vertex in range(len(polygon)):
+            top, bottom = min(top, polygon[vertex, 0]), max(bottom, polygon[vertex, 0])
+        for row in range(max(math.ceil(top), 0), min(math.floor(bottom) + 1, rows)):
+            size = 0
+            for end in range(len(polygon)):
+                y0, y1 = polygon[end - 1, 0], polygon[end, 0]
+                if (y0 <= row) != (y1 <= row):
+                    x0, x1, hole = polygon[end - 1, 1], polygon[end, 1], size
+                    crossing = x0 + (row - y0) / (y1 - y0) * (x1 - x0)
+                    while hole and crossings[hole - 1] > crossing:
+                        crossings[hole] = crossings[hole - 1]
+                        hole -= 1
+                    crossings[hole], size = crossing, size + 1
+            for run in range(0, size - 1, 2):
+                for column in range(max(math.ceil(crossings[run]), 0), min(math.ceil(crossings[run + 1]), columns)):
+                    if written < len(pixels):
+                        pixels[written] = row * columns + column
+                    written += 1
+        starts[index + 1] = written
+    return starts
 
 
-def coverage(outlines: Any, shape: tuple[int, ...]) -> NDArray:
+def covered_pixels(outlines: NDArray, shape: tuple[int, ...]) -> sparse.csr_array:
+    """A matrix with a row for each outline, and a one for each pixel whose centre it covers."""
+    outlines, (rows, columns) = np.ascontiguousarray(outlines, dtype=float), map(int, shape)
+    pixels = np.empty(_list_pixels(outlines, rows, columns, np.empty(0, np.int32))[-1], np.int32)
+    starts = _list_pixels(outlines, rows, columns, pixels)
+    return sparse.csr_array((np.ones(len(pixels), np.float32), pixels, starts), shape=(len(outlines), rows * columns))
+
+
+def coverage(outlines: NDArray, shape: tuple[int, ...]) -> NDArray:
     """How many of the outlines cover each pixel's centre."""
-    canvas = np.zeros(shape)
-    for outline in outlines:
-        fill(np.ascontiguousarray(outline, dtype=float), canvas, 1.0, 0, 0)
-    return canvas
+    return covered_pixels(outlines, shape).sum(axis=0).reshape(shape)

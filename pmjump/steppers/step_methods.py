@@ -1,6 +1,6 @@
 """`JumpDiffusion` and `Langevin`: the loop as PyMC step methods."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
@@ -110,6 +110,20 @@ class CompiledStep(BlockedStep):
             )
         changed, statistics = self.sampler.draw(point, self.tune)
         return {**point, **changed}, [dict(zip(self.stats_dtypes_shapes, statistics, strict=False))]
+
+    def iterate(
+        self, point: Mapping[str, NDArray], *, tune: int, draws: int, seed: Any = None, moves: int | None = None
+    ) -> Iterator[tuple[dict[str, NDArray], dict[str, float]]]:
+        """Run one chain of this step alone, and yield its variables and statistics, tuning draws included.
+
+        It reads the model's `pm.Data` afresh and compiles nothing, so one step can serve many data sets.
+        """
+        settings = replace(self.settings, moves=moves or self.settings.moves)
+        sampler = ChainSampler(self.programs, settings, self.layout, point, np.random.default_rng(seed), tune)
+        for draw in range(tune + draws):
+            changed, statistics = sampler.draw(point, draw < tune)
+            point = {**point, **changed}
+            yield changed, dict(zip(self.stats_dtypes_shapes, statistics, strict=False))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"sampler": None}

@@ -1,5 +1,6 @@
 """Calls out of the loop, and the few vector operations that it needs."""
 
+import math
 from typing import Any
 
 from pmjump.steppers.loop.state import FAILED, FINISHED, REFILL, Chain
@@ -82,3 +83,14 @@ def dot(one: Pointer, other: Pointer, size: int) -> float:
     for i in range(size):
         total += one[i] * other[i]
     return total
+
+
+@compiled
+def log_product(factors: Pointer, size: int) -> float:
+    """The sum of logarithms, at the cost of about one."""
+    total, product = 0.0, 1.0
+    for i in range(size):
+        product *= factors[i]
+        if not 1e-100 < product < 1e100:
+            total, product = total + math.log(product), 1.0
+    return total + math.log(product)

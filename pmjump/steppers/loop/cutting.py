@@ -7,7 +7,7 @@ merge draws the parent around the union, and then the cut around the seam. No Ja
 import math
 
 from pmjump.steppers.loop.birth import log_add
-from pmjump.steppers.loop.calls import Pointer, call_for_output, copy, pick
+from pmjump.steppers.loop.calls import Pointer, call_for_output, copy, log_product, pick
 from pmjump.steppers.loop.density import lift, marks_of, set_marks, spare
 from pmjump.steppers.loop.diffusion import NO_MOVE, REJECTED, judge_added, lift_one
 from pmjump.steppers.loop.gaussian import learned_precision
@@ -40,8 +40,9 @@ def _around(chain: Chain, guess: int, member: int, draw: bool) -> float:
         root = math.sqrt(evidence + prior)
         if draw:
             coordinates[axis] = mean + chain.rng.standard_normal() / root
-        total += math.log(root) - _HALF_LOG_TWO_PI - 0.5 * (root * (coordinates[axis] - mean)) ** 2
-    return total
+        total -= _HALF_LOG_TWO_PI + 0.5 * (root * (coordinates[axis] - mean)) ** 2
+        precision[axis] = root
+    return total + log_product(precision, chain.free)
 
 
 @compiled

@@ -6,7 +6,7 @@ Gauss-Newton curvature of a pointwise likelihood. Both depend on the state, and 
 
 import math
 
-from pmjump.steppers.loop.calls import Pointer, copy, dot
+from pmjump.steppers.loop.calls import Pointer, copy, dot, log_product
 from pmjump.steppers.loop.state import PRIOR_WEIGHT, Chain, Gaussian
 from pmjump.steppers.loop.jit import compiled
 from pmjump.steppers.loop.struct import at
@@ -85,12 +85,7 @@ def fit(chain: Chain, members: Pointer, size: int, gaussian: Gaussian) -> None:
         for row in range(unknowns):
             newton[row] = 0.0
     unwhiten(gaussian, newton)
-    gaussian.log_determinant, product = 0.0, 1.0
-    for row in range(unknowns):
-        product *= diagonal[row]
-        if not 1e-100 < product < 1e100:
-            gaussian.log_determinant, product = gaussian.log_determinant + math.log(product), 1.0
-    gaussian.log_determinant += math.log(product)
+    gaussian.log_determinant = log_product(diagonal, unknowns)
 
 
 @compiled

@@ -1,0 +1,133 @@
+"""From draws of a scene of outlines to one labelling, with each object's probability."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from pmjump.ops.regions import covered_pixels
+
+_ROUNDS = 5
+_SEED_DRAWS = 3
+_LEAST_PROBABILITY = 0.05
+# An object is left out of the labelling if likelier ones cover more than this share of it.
+_MOST_COVERED = 0.4
+
+
+@dataclass(frozen=True)
+class Consensus:
+    """Candidate objects, likeliest first. An outline is a candidate's if they share over half their union.
+
+    Attributes
+    ----------
+    shape
+        The image's rows and columns.
+    outlines, draw, candidate, area
+        Every visible outline, its draw, its candidate or -1, and the pixels that it covers.
+    draws
+        The number of draws.
+    probability
+        For each candidate, the share of draws that hold it.
+    cover
+        For each candidate and pixel, the share of the candidate's outlines that cover the pixel.
+    pixel_probability
+        For each pixel, the share of draws in which an object covers it.
+    """
+
+    shape: tuple[int, int]
+    outlines: NDArray
+    draw: NDArray
+    candidate: NDArray
+    area: NDArray
+    draws: int
+    probability: NDArray
+    cover: sparse.csr_array
+    pixel_probability: NDArray
+
+    @property
+    def counts(self) -> NDArray:
+        """The number of visible objects in each draw."""
+        return np.bincount(self.draw, minlength=self.draws)
+
+    def labelling(self, order: Sequence[int] | NDArray) -> tuple[NDArray, NDArray]:
+        """A label image of the candidates in `order` that do not clash with earlier ones, and which those are."""
+        labels, strength = np.zeros(np.prod(self.shape), np.int32), np.zeros(np.prod(self.shape), np.float32)
+        kept: list[int] = []
+        for candidate in order:
+            span = slice(*self.cover.indptr[candidate : candidate + 2])
+            inside = self.cover.data[span] >= 0.5
+            pixels, shares = self.cover.indices[span][inside], self.cover.data[span][inside]
+            if len(pixels) and np.mean(labels[pixels] > 0) <= _MOST_COVERED:
+                kept.append(candidate)
+                won = shares > strength[pixels]
+                labels[pixels[won]], strength[pixels[won]] = len(kept), shares[won]
+        return labels.reshape(self.shape), np.array(kept, dtype=int)
+
+
+def _matches(seeds: sparse.csr_array, masks: sparse.csr_array) -> sparse.csr_array:
+    """Intersection over union, where it is above one half."""
+    shared = (masks @ seeds.T).T.tocoo()
+    ratio = shared.data / (np.diff(seeds.indptr)[shared.row] + np.diff(masks.indptr)[shared.col] - shared.data)
+    close = ratio > 0.5
+    return sparse.csr_array((ratio[close], (shared.row[close], shared.col[close])), shape=shared.shape)
+
+
+def _claim(matches: sparse.csr_array, draw: NDArray, least: float) -> NDArray:
+    """Let each seed, the best supported first, take one free outline from each draw."""
+    owner = np.full(len(draw), -1)
+    for seed in np.argsort(-matches.sum(axis=1), kind="stable"):
+        members = matches.indices[matches.indptr[seed] : matches.indptr[seed + 1]]
+        members = members[owner[members] < 0]
+        members = members[np.unique(draw[members], return_index=True)[1]]
+        if len(members) >= least:
+            owner[members] = seed
+    return owner
+
+
+def _mean_masks(owner: NDArray, masks: sparse.csr_array) -> sparse.csr_array:
+    owned = np.flatnonzero(owner >= 0)
+    _, group, sizes = np.unique(owner[owned], return_inverse=True, return_counts=True)
+    shares = (1 / sizes[group]).astype(np.float32)
+    return sparse.csr_array((shares, (group, owned)), shape=(len(sizes), len(owner))) @ masks
+
+
+def consensus(draws: Sequence[NDArray] | NDArray, shape: tuple[int, int], *, least_area: int = 4) -> Consensus:
+    """Find the objects that recur across draws.
+
+    Parameters
+    ----------
+    draws
+        For each draw, an (objects, vertices, 2) array. Outlines of NaN, as in a posterior, are passed over.
+    shape
+        The image's rows and columns.
+    least_area
+        Outlines that cover fewer of the image's pixels are not counted.
+    """
+    outlines, draw = np.concatenate(list(draws)), np.repeat(np.arange(len(draws)), [len(one) for one in draws])
+    present = ~np.isnan(outlines[:, 0, 0])
+    outlines, draw = outlines[present].astype(float), draw[present]
+    masks = covered_pixels(outlines, shape)
+    visible = np.flatnonzero(np.diff(masks.indptr) >= least_area)
+    outlines, draw, masks = outlines[visible], draw[visible], masks[visible]
+
+    owner, untried = np.full(len(draw), -1), np.ones(len(draw), dtype=bool)
+    least = _LEAST_PROBABILITY * len(draws)
+    for attempt in range(_ROUNDS):
+        free = np.flatnonzero(owner < 0)
+        options = np.unique(draw[free[untried[free]]])
+        seeds = free[np.isin(draw[free], options[:: max(1, len(options) // (_SEED_DRAWS << attempt))]) & untried[free]]
+        untried[seeds] = False
+        claimed = _claim(_matches(masks[seeds], masks[free]), draw[free], least)
+        owner[free[claimed >= 0]] = seeds[claimed[claimed >= 0]]
+    # A single outline is a noisy seed; the majority of its group is a better one.
+    owner = _claim(_matches((_mean_masks(owner, masks) >= 0.5).astype(np.float32), masks), draw, least)
+
+    groups, sizes = np.unique(owner[owner >= 0], return_counts=True)
+    order = np.argsort(-sizes, kind="stable")
+    owner[owner >= 0] = np.argsort(order)[np.searchsorted(groups, owner[owner >= 0])]
+    by_draw = sparse.csr_array((np.ones(len(draw), np.float32), (draw, np.arange(len(draw)))), shape=(len(draws), len(draw)))
+    covering = np.bincount((by_draw @ masks).indices, minlength=masks.shape[1]).reshape(shape) / len(draws)
+    area, cover = np.diff(masks.indptr), _mean_masks(owner, masks)
+    return Consensus(shape, outlines, draw, owner, area, len(draws), sizes[order] / len(draws), cover, covering)

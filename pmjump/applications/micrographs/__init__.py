@@ -1,0 +1,1 @@
+"""Counting and outlining objects in micrographs."""

@@ -1,0 +1,29 @@
+"""How well one instance labelling matches another."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+
+def matches(truth: NDArray, found: NDArray) -> NDArray:
+    """The (true, found) labels whose intersection is more than half their union. Negative truth is ignored."""
+    known = truth >= 0
+    truth, found = truth[known], found[known]
+    both = (truth > 0) & (found > 0)
+    if not both.any():
+        return np.empty((0, 2), dtype=int)
+    shared = sparse.coo_array((np.ones(both.sum()), (truth[both], found[both])))
+    shared.sum_duplicates()
+    unions = np.bincount(truth)[shared.row] + np.bincount(found)[shared.col] - shared.data
+    return np.stack([shared.row, shared.col], axis=1)[shared.data > unions / 2]
+
+
+def f1_score(pairs: Iterable[tuple[NDArray, NDArray]]) -> float:
+    """Twice the matches over the true and found objects, pooled over (truth, found) label images."""
+    matched = objects = 0
+    for truth, found in pairs:
+        matched += len(matches(truth, found))
+        objects += np.count_nonzero(np.unique(truth[truth >= 0])) + np.count_nonzero(np.unique(found[truth >= 0]))
+    return 2 * matched / objects if objects else 1.0

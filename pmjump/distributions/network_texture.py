@@ -1,0 +1,117 @@
+"""`NetworkTexture`: a convolutional potential, learned from labelled images."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage, special
+
+from pmjump.distributions.textures import Texture
+
+_CROP, _BATCH = 96, 6
+_FLOOR = 0.01
+DEFAULT_STEPS = 2000
+
+
+def _depths(labels: NDArray) -> NDArray:
+    """Each object pixel's distance from the nearest pixel that is not its object's. The frame is no border."""
+    depths = np.zeros(labels.shape, np.float32)
+    for label, box in enumerate(ndimage.find_objects(np.maximum(labels, 0)), start=1):
+        if box is not None:
+            around = tuple(slice(max(0, span.start - 1), span.stop + 1) for span in box)
+            inside = labels[around] == label
+            depths[around][inside] = ndimage.distance_transform_edt(inside)[inside]
+    return depths
+
+
+class NetworkTraining:
+    """Teaches a network to tell the background, the objects' rims and their cores apart, in stages."""
+
+    def __init__(self, channels: int, rim: float, steps: int, seed: int) -> None:
+        from pmjump.ops import unet  # JAX takes a second to import.
+
+        self.rng, self.rim = np.random.default_rng(seed), rim
+        self.learner = unet.Learner(unet.initial_weights(self.rng, channels, 3), unet.cross_entropy, steps)
+
+    def advance(
+        self, images: Sequence[NDArray], labels: Sequence[NDArray], steps: int, progress: Callable[[], object]
+    ) -> "NetworkTexture":
+        layers = [
+            np.concatenate([[_depths(label), label >= 0], np.moveaxis(np.atleast_3d(image), -1, 0)], dtype=np.float32)
+            for image, label in zip(images, labels, strict=True)
+        ]
+        # Crops are centred on labelled pixels, and a third of them on objects, which may be rare.
+        places = [
+            np.concatenate([np.insert(np.argwhere(wanted(label))[::7], 0, i, axis=1) for i, label in enumerate(labels)])
+            for wanted in (lambda label: label >= 0, lambda label: label > 0)
+        ]
+        for _ in range(steps):
+            chosen = (places[position % 3 == 0 and len(places[1]) > 0] for position in range(_BATCH))
+            crops = [self._crop(layers[index], centre) for index, *centre in (self.rng.choice(p) for p in chosen)]
+            self.learner.learn(np.array([crop[0] for crop in crops]), np.array([crop[1] for crop in crops]))
+            progress()
+        return NetworkTexture(self.learner.weights, self.rim)
+
+    def _crop(self, layers: NDArray, centre: Sequence[int]) -> tuple[NDArray, NDArray]:
+        """A randomly turned, stretched and relit patch, and its pixels' shares in the three classes."""
+        rng = self.rng
+        angle, zoom = rng.uniform(0, 2 * np.pi), np.exp(rng.normal(0, 0.18))
+        turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+        matrix = zoom * turn @ (np.diag([1, rng.choice([-1, 1])]) + rng.normal(0, 0.08, (2, 2)))
+        offset = centre - matrix @ rng.uniform(0.2 * _CROP, 0.8 * _CROP, 2)
+        depth, known, *channels = (
+            ndimage.affine_transform(layer, matrix, offset, (_CROP, _CROP), order=1, mode="reflect") for layer in layers
+        )
+        inside, core = np.clip(2 * depth - 0.5, 0, 1), np.clip(depth / zoom - self.rim, 0, 1)
+        core = np.minimum(core, inside)
+        image = np.stack(channels, axis=-1)
+        image = np.sign(image) * abs(image) ** np.exp(rng.normal(0, 0.2))
+        image = (image - 0.3) * np.exp(rng.normal(0, 0.2)) + 0.3 + rng.normal(0, 0.06)
+        image = image + 0.05 * rng.random() ** 2 * rng.standard_normal(image.shape, np.float32)
+        targets = np.stack([1 - inside, inside - core, core], axis=-1) * (known > 0.99)[..., None]
+        return _centred(image), targets.astype(np.float32)
+
+
+def _centred(image: NDArray) -> NDArray:
+    return (3 * (image - 0.4)).astype(np.float32)
+
+
+def rim_width(labels: Sequence[NDArray]) -> float:
+    areas = np.concatenate([np.bincount(label[label > 0]) for label in labels])
+    return float(np.clip(0.2 * np.sqrt(np.median(areas[areas > 0]) / np.pi), 1.0, 3.0))
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkTexture(Texture):
+    """A U-Net's log probabilities that a pixel is background, in an object's rim, or in its core.
+
+    The rim is what parts abutting objects. Images should span about 0 to 1, and may have channels on their
+    last axis. The network describes no image, so this texture cannot simulate one.
+    """
+
+    weights: Mapping[str, NDArray]
+    rim: float = 1.0
+
+    @property
+    def channels(self) -> int:
+        return len(self.weights["stem"]) // 36
+
+    @classmethod
+    def fit(
+        cls, images: Sequence[NDArray], labels: Sequence[NDArray], *, steps: int = DEFAULT_STEPS, seed: int = 0
+    ) -> "NetworkTexture":
+        """Train on instance labels, in which 0 is background and negative pixels are unlabelled."""
+        training = NetworkTraining(np.atleast_3d(images[0]).shape[-1], rim_width(labels), steps, seed)
+        return training.advance(images, labels, steps, lambda: None)
+
+    def probabilities(self, image: NDArray) -> NDArray:
+        from pmjump.ops import unet
+
+        return unet.predict(self.weights, _centred(np.atleast_3d(image)), lambda x: special.softmax(x, axis=-1))
+
+    def log_densities(self, image: NDArray) -> NDArray:
+        return np.log(np.moveaxis(self.probabilities(image), -1, 0) + _FLOOR, dtype=float)
+
+    def simulate(self, rng: np.random.Generator, inside: NDArray) -> NDArray:
+        raise NotImplementedError("A network texture cannot simulate images. Leave the image out of var_names.")

@@ -1,0 +1,135 @@
+"""A small residual U-Net in JAX. It works on 2 x 2 blocks of pixels, where a CPU's convolutions are efficient."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytensor
+from numpy.typing import NDArray
+
+type Weights = Mapping[str, Any]
+
+WIDTHS = (32, 48, 64, 80)
+STRIDE = 2 ** len(WIDTHS)
+_TILE, _HALO = 512, 48
+_AVERAGED_STEPS = 100
+
+if jax.config.jax_compilation_cache_dir is None:
+    jax.config.update("jax_compilation_cache_dir", str(Path(pytensor.config.base_compiledir) / "jax"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def initial_weights(rng: np.random.Generator, channels: int, outputs: int) -> dict[str, NDArray]:
+    """Each layer is a matrix from a patch's values to its outputs, and a bias."""
+    sizes = {"stem": (36 * channels, WIDTHS[0]), "head": (WIDTHS[0], 4 * outputs)}
+    for level, width in enumerate(WIDTHS):
+        blocks = ("down", "up") if level + 1 < len(WIDTHS) else ("down",)
+        sizes |= {f"{block}{level}{part}": (9 * width, width) for block in blocks for part in "ab"}
+        if level:
+            sizes[f"pool{level}"], sizes[f"lift{level}"] = (4 * WIDTHS[level - 1], width), (width, 4 * WIDTHS[level - 1])
+    weights = {}
+    for name, (inputs, width) in sizes.items():
+        gain = 0.2 if name.endswith("b") or name == "head" else 1.0
+        weights[name] = (gain * rng.normal(size=(inputs, width)) / np.sqrt(inputs)).astype(np.float32)
+        weights[f"{name}_bias"] = np.zeros(width, np.float32)
+    return weights
+
+
+def _fold(x: Any) -> Any:
+    batch, rows, columns, channels = x.shape
+    blocks = x.reshape(batch, rows // 2, 2, columns // 2, 2, channels).swapaxes(2, 3)
+    return blocks.reshape(batch, rows // 2, columns // 2, 4 * channels)
+
+
+def _unfold(x: Any) -> Any:
+    batch, rows, columns, channels = x.shape
+    return x.reshape(batch, rows, columns, 2, 2, channels // 4).swapaxes(2, 3).reshape(batch, 2 * rows, 2 * columns, -1)
+
+
+def logits(weights: Weights, images: Any) -> Any:
+    """From (batch, rows, columns, channels), with rows and columns multiples of STRIDE."""
+
+    def layer(name: str, x: Any) -> Any:
+        side = 1 if len(weights[name]) == x.shape[-1] else 3
+        patch = weights[name].reshape(side, side, x.shape[-1], -1)
+        layout = ("NHWC", "HWIO", "NHWC")
+        return jax.lax.conv_general_dilated(x, patch, (1, 1), "SAME", dimension_numbers=layout) + weights[f"{name}_bias"]
+
+    def block(name: str, x: Any) -> Any:
+        return x + layer(f"{name}b", jax.nn.relu(layer(f"{name}a", jax.nn.relu(x))))
+
+    levels = [block("down0", layer("stem", _fold(images)))]
+    for level in range(1, len(WIDTHS)):
+        levels.append(block(f"down{level}", layer(f"pool{level}", _fold(levels[-1]))))
+    x = levels.pop()
+    for level in range(len(WIDTHS) - 1, 0, -1):
+        x = block(f"up{level - 1}", levels.pop() + _unfold(layer(f"lift{level}", x)))
+    return _unfold(layer("head", jax.nn.relu(x)))
+
+
+_compiled_logits = jax.jit(logits)
+
+
+def predict(weights: Weights, image: NDArray, squash: Callable[[NDArray], NDArray]) -> NDArray:
+    """The mean of `squash(logits)` over the eight turns and mirror images of a (rows, columns, channels) image."""
+    result = None
+    for top, left in np.ndindex(*(-(-length // _TILE) for length in image.shape[:2])):
+        starts = [max(0, index * _TILE - _HALO) for index in (top, left)]
+        tile = image[starts[0] : (top + 1) * _TILE + _HALO, starts[1] : (left + 1) * _TILE + _HALO]
+        # Few distinct shapes mean few compilations.
+        padding = [(STRIDE, STRIDE + -length % (2 * STRIDE)) for length in tile.shape[:2]]
+        padded, views = np.pad(tile.astype(np.float32), [*padding, (0, 0)], mode="symmetric"), []
+        for turns, mirror in np.ndindex(4, 2):
+            view = np.rot90(padded[:: 1 - 2 * mirror], turns)
+            views.append(squash(np.rot90(np.asarray(_compiled_logits(weights, view[None]))[0], -turns)[:: 1 - 2 * mirror]))
+        mean = np.mean(views, axis=0)[STRIDE + top * _TILE - starts[0] :, STRIDE + left * _TILE - starts[1] :]
+        result = np.empty((*image.shape[:2], mean.shape[-1]), np.float32) if result is None else result
+        target = result[top * _TILE : (top + 1) * _TILE, left * _TILE : (left + 1) * _TILE]
+        target[:] = mean[: target.shape[0], : target.shape[1]]
+    assert result is not None
+    return result
+
+
+class Learner:
+    """Minimises `loss(logits, targets)` over a fixed number of steps, and keeps a running mean of the weights."""
+
+    def __init__(self, weights: Weights, loss: Callable[[Any, Any], Any], steps: int) -> None:
+        warm = max(1, steps // 30)
+        rate = optax.join_schedules(
+            [optax.linear_schedule(0, 1, warm), optax.linear_schedule(1, 0.02, max(1, steps - warm))], [warm]
+        )
+        optimiser = optax.chain(
+            optax.clip_by_global_norm(1.0),
+            optax.contrib.muon(lambda step: 0.012 * rate(step), beta=0.9, weight_decay=0.05, adam_learning_rate=3e-3),
+        )
+
+        @partial(jax.jit, donate_argnums=0)
+        def step(state: Any, images: Any, targets: Any, share: Any) -> Any:
+            present, moments, mean = state
+            gradient = jax.grad(lambda w: loss(logits(w, images), targets))(present)
+            updates, moments = optimiser.update(gradient, moments, present)
+            present = optax.apply_updates(present, updates)
+            return present, moments, optax.incremental_update(present, mean, share)
+
+        self._step, self._done = step, 0
+        self._state = jax.tree.map(jnp.array, (weights, optimiser.init(weights), weights))
+
+    def learn(self, images: NDArray, targets: NDArray) -> None:
+        self._done += 1
+        # Waiting here, not after the step, lets the next batch be made meanwhile.
+        jax.block_until_ready(self._state)
+        self._state = self._step(self._state, images, targets, max(1 / _AVERAGED_STEPS, min(1.0, 10 / self._done)))
+
+    @property
+    def weights(self) -> dict[str, NDArray]:
+        return {name: np.array(value) for name, value in self._state[2].items()}
+
+
+def cross_entropy(logits: Any, targets: Any) -> Any:
+    """For soft targets on the last axis, which are all zero at an unlabelled pixel."""
+    return -(targets * jax.nn.log_softmax(logits)).sum(axis=-1).mean()
