@@ -1,11 +1,9 @@
-from pmjump.distributions.scene import Scene
-from pmjump.distributions.births import Births
-from pmjump.steppers.step_methods import JumpDiffusion, Langevin
-from pmjump.steppers.jumps import Jump
-from pmjump.distributions.closed_curve import ClosedCurve
-from pmjump.distributions.template import Template
-from pmjump.distributions.gibbs_texture import GibbsTexture
-from pmjump.distributions.textures import *
-from pmjump.distributions.network_texture import NetworkTexture
-from pmjump.distributions.capacity import SceneFullError
-from pmjump.analysis.consensus import consensus
+"""PyMC models with an unknown number of things, sampled by jump-diffusion.
+
+Names load on first use, so that the command line answers without waiting for PyMC.
+"""
+
+import lazy_loader
+
+__version__ = "0.1.0"
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

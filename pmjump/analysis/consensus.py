@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from pmjump.ops.regions import covered_pixels
 
@@ -63,7 +66,42 @@ class Consensus:
                 kept.append(candidate)
                 won = shares > strength[pixels]
                 labels[pixels[won]], strength[pixels[won]] = len(kept), shares[won]
-        return labels.reshape(self.shape), np.array(kept, dtype=int)
+        present = np.unique(np.append(labels, 0))
+        return np.searchsorted(present, labels).astype(np.int32).reshape(self.shape), np.array(kept, dtype=int)[present[1:] - 1]
+
+    def restore(self, image: NDArray) -> NDArray:
+        """The posterior mean of an image that is constant on each object and on the background."""
+        pixels, outside = image.reshape(self.cover.shape[1], -1), 1 - self.pixel_probability.reshape(-1, 1)
+        means = self.cover @ pixels / self.cover.sum(axis=1)[:, None]
+        background = (outside * pixels).sum(axis=0) / max(outside.sum(), 1e-9)
+        covered = (self.cover.T @ self.probability)[:, None]
+        uncovered = np.maximum(1 - covered, 0)
+        mixed = (self.cover.T @ (self.probability[:, None] * means) + uncovered * background) / (covered + uncovered)
+        return mixed.reshape(image.shape)
+
+    def explanations(self, listed: NDArray) -> pd.DataFrame:
+        """The ways in which the draws explain each cluster of overlapping candidates, where they disagree.
+
+        An explanation names its objects by their place in `listed`, from 1, and others by "?".
+        """
+        masks = (self.cover >= 0.5).astype(np.float32)
+        shared, sizes = (masks @ masks.T).tocoo(), masks.sum(axis=1)
+        rivals = shared.data > _MOST_COVERED * np.minimum(sizes[shared.row], sizes[shared.col])
+        graph = sparse.coo_array((np.ones(rivals.sum()), (shared.row[rivals], shared.col[rivals])), shape=shared.shape)
+        cluster_of, names = connected_components(graph)[1], {c: str(n) for n, c in enumerate(listed, start=1)}
+        present = np.zeros((self.draws, len(self.probability) + 1), dtype=bool)
+        present[self.draw, self.candidate] = True
+        rows: list[tuple[Any, ...]] = []
+        for cluster in np.unique(cluster_of[self.probability < 1 - _LEAST_PROBABILITY]):
+            members = np.flatnonzero(cluster_of == cluster)
+            choices, counts = np.unique(present[:, members], axis=0, return_counts=True)
+            place = np.mean(np.unravel_index(self.cover[members].indices, self.shape), axis=1)
+            number = rows[-1][0] + 1 if rows else 1
+            for choice in np.argsort(-counts, kind="stable"):
+                objects = " ".join(names.get(member, "?") for member in members[choices[choice]]) or "nothing"
+                odds = counts[choice] / self.draws, counts[choice] / counts.max()
+                rows.append((number, *place, objects, choices[choice].sum(), *odds))
+        return pd.DataFrame(rows, columns=["cluster", "row", "column", "objects", "count", "share", "odds"])
 
 
 def _matches(seeds: sparse.csr_array, masks: sparse.csr_array) -> sparse.csr_array:

@@ -1,7 +1,7 @@
 """`GibbsTexture`: the likelihood of an image, given a scene of outlines."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
 
@@ -46,35 +46,51 @@ def require_image(image: NDArray, channels: int, name: str = "The image") -> Non
         raise ValueError(f"{name} has {bad} NaN or infinite pixels. Crop them away, or fill them with the background.")
 
 
+class Remembered(Texture):
+    """A texture that keeps its last results, since every chain asks for them and a network takes a while."""
+
+    def __init__(self, texture: Texture) -> None:
+        self.texture, self.rim, self._known = texture, texture.rim, dict[bytes, NDArray]()
+
+    @property
+    def channels(self) -> int:
+        return self.texture.channels
+
+    def log_densities(self, image: NDArray) -> NDArray:
+        require_image(image, self.channels)
+        key = sha256(str(image.shape).encode() + image.astype(float).tobytes()).digest()
+        if key not in self._known:
+            if sum(known.size for known in self._known.values()) > _REMEMBERED_VALUES:
+                self._known.clear()
+            self._known[key] = self.texture.log_densities(image.astype(float))
+        return self._known[key]
+
+    def simulate(self, rng: np.random.Generator, inside: NDArray) -> NDArray:
+        return self.texture.simulate(rng, inside)
+
+
+def log_ratios(log_densities: NDArray, smoothing: float) -> NDArray:
+    """Each region's smoothed log ratio to the one around it."""
+    return ndimage.gaussian_filter(np.diff(log_densities, axis=0), smoothing, axes=(1, 2))
+
+
 @dataclass(frozen=True, eq=False)
 class TextureLaw:
     """Its parameters are the scene, the frame, the temperature, the offset and the smoothing."""
 
-    texture: Texture
+    texture: Remembered
     layout: Layout
     mark: str
     overlap: float
-    _densities: dict[bytes, NDArray] = field(default_factory=dict)
 
     @property
     def shape(self) -> tuple[Any, ...]:
         return (None, None) if self.texture.channels == 1 else (None, None, self.texture.channels)
 
-    def densities(self, image: NDArray) -> NDArray:
-        """Remembered, since every chain asks for them and a network takes a while."""
-        require_image(image, self.texture.channels)
-        key = sha256(str(image.shape).encode() + image.astype(float).tobytes()).digest()
-        if key not in self._densities:
-            if sum(known.size for known in self._densities.values()) > _REMEMBERED_VALUES:
-                self._densities.clear()
-            self._densities[key] = self.texture.log_densities(image.astype(float))
-        return self._densities[key]
-
     def maps(self, image: NDArray, smoothing: NDArray) -> NDArray:
-        """The background's log density, then each region's log ratio to the one around it."""
-        densities = self.densities(image)
-        ratios = ndimage.gaussian_filter(np.diff(densities, axis=0), float(smoothing), axes=(1, 2))
-        return np.concatenate([densities[:1], ratios])
+        """The background's log density, then the log ratios."""
+        densities = self.texture.log_densities(image)
+        return np.concatenate([densities[:1], log_ratios(densities, float(smoothing))])
 
     def evidence(self, image: Variable, parameters: Sequence[Variable]) -> tuple[Variable, Variable, Variable]:
         """The log likelihood of no objects, a pixel's gain from being covered, and its further gain in a core."""
@@ -154,7 +170,8 @@ class GibbsTexture(Distribution):
         An `IndependentTexture`, `PseudolikelihoodTexture`, `GaussianTexture`, `NetworkTexture` or
         `GivenTexture`.
     temperature
-        Divides the log likelihood, since real pixels say less than the texture's model takes them to.
+        Divides the log likelihood, since real pixels say less than the texture's model takes them to. It may
+        be one number, or one for each pixel.
     offset
         Nats added to each pixel's evidence for being inside.
     smoothing
@@ -178,7 +195,7 @@ class GibbsTexture(Distribution):
                     f"The observed {name!r} has shape {known.shape}, but the outlines' frame is "
                     f"{tuple(frame.tolist())}. Pass the image's shape to pj.ClosedCurve.dist."
                 )
-            image.owner.op.law.densities(known)
+            image.owner.op.law.texture.log_densities(known)
         return pm.modelcontext(None).register_rv(image, name, observed=observed, dims=dims)
 
     @classmethod
@@ -202,12 +219,12 @@ class GibbsTexture(Distribution):
         if free := sorted(v.name for v in model_variables().intersection(ancestors(settings))):
             raise ValueError(f"The likelihood's normaliser is unknown, so {free} cannot be inferred. Fix their values.")
         known_temperature, known_offset, known_smoothing = evaluate(settings)
-        if not (known_temperature > 0 and np.isfinite(known_offset) and known_smoothing >= 0):
+        if not (np.all(known_temperature > 0) and np.isfinite(known_offset) and known_smoothing >= 0):
             raise ValueError("temperature must be positive, offset finite, and smoothing at least 0.")
         if not (overlap == 0 or overlap >= 1):
             raise ValueError(f"With overlap={overlap}, copies would stack on every object. Use 1 or more.")
         low, high, _, _ = _outline_prior(scene, curves[0])[1]
-        law = TextureLaw(texture, scene.layout, curves[0], overlap)
+        law = TextureLaw(texture if isinstance(texture, Remembered) else Remembered(texture), scene.layout, curves[0], overlap)
         return GibbsTextureRV.create(law, [scene, pt.round(low + high + 1), *settings])
 
 

@@ -11,34 +11,38 @@ from pmjump.distributions.textures import Texture
 
 _CROP, _BATCH = 96, 6
 _FLOOR = 0.01
+_RIM = 0.35
 DEFAULT_STEPS = 2000
 
 
-def _depths(labels: NDArray) -> NDArray:
-    """Each object pixel's distance from the nearest pixel that is not its object's. The frame is no border."""
-    depths = np.zeros(labels.shape, np.float32)
+def _depths(labels: NDArray, rim: float) -> NDArray:
+    """How far each object pixel lies inside its object, and inside its object's core. The frame is no border."""
+    depths = np.zeros((2, *labels.shape), np.float32)
+    depths[1] = -1
     for label, box in enumerate(ndimage.find_objects(np.maximum(labels, 0)), start=1):
         if box is not None:
             around = tuple(slice(max(0, span.start - 1), span.stop + 1) for span in box)
             inside = labels[around] == label
-            depths[around][inside] = ndimage.distance_transform_edt(inside)[inside]
+            perimeter = np.pi / 4 * max(1, np.diff(inside, axis=0).sum() + np.diff(inside, axis=1).sum())
+            depth = ndimage.distance_transform_edt(inside)[inside]
+            depths[0][around][inside], depths[1][around][inside] = depth, depth - rim * 2 * len(depth) / perimeter
     return depths
 
 
 class NetworkTraining:
     """Teaches a network to tell the background, the objects' rims and their cores apart, in stages."""
 
-    def __init__(self, channels: int, rim: float, steps: int, seed: int) -> None:
+    def __init__(self, channels: int, steps: int, seed: int) -> None:
         from pmjump.ops import unet  # JAX takes a second to import.
 
-        self.rng, self.rim = np.random.default_rng(seed), rim
+        self.rng, self.rim = np.random.default_rng(seed), _RIM
         self.learner = unet.Learner(unet.initial_weights(self.rng, channels, 3), unet.cross_entropy, steps)
 
     def advance(
         self, images: Sequence[NDArray], labels: Sequence[NDArray], steps: int, progress: Callable[[], object]
     ) -> "NetworkTexture":
         layers = [
-            np.concatenate([[_depths(label), label >= 0], np.moveaxis(np.atleast_3d(image), -1, 0)], dtype=np.float32)
+            np.concatenate([_depths(label, self.rim), [label >= 0], np.moveaxis(np.atleast_3d(image), -1, 0)], dtype=np.float32)
             for image, label in zip(images, labels, strict=True)
         ]
         # Crops are centred on labelled pixels, and a third of them on objects, which may be rare.
@@ -60,10 +64,10 @@ class NetworkTraining:
         turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
         matrix = zoom * turn @ (np.diag([1, rng.choice([-1, 1])]) + rng.normal(0, 0.08, (2, 2)))
         offset = centre - matrix @ rng.uniform(0.2 * _CROP, 0.8 * _CROP, 2)
-        depth, known, *channels = (
+        depth, core_depth, known, *channels = (
             ndimage.affine_transform(layer, matrix, offset, (_CROP, _CROP), order=1, mode="reflect") for layer in layers
         )
-        inside, core = np.clip(2 * depth - 0.5, 0, 1), np.clip(depth / zoom - self.rim, 0, 1)
+        inside, core = np.clip(2 * depth - 0.5, 0, 1), np.clip(core_depth, 0, 1)
         core = np.minimum(core, inside)
         image = np.stack(channels, axis=-1)
         image = np.sign(image) * abs(image) ** np.exp(rng.normal(0, 0.2))
@@ -77,11 +81,6 @@ def _centred(image: NDArray) -> NDArray:
     return (3 * (image - 0.4)).astype(np.float32)
 
 
-def rim_width(labels: Sequence[NDArray]) -> float:
-    areas = np.concatenate([np.bincount(label[label > 0]) for label in labels])
-    return float(np.clip(0.2 * np.sqrt(np.median(areas[areas > 0]) / np.pi), 1.0, 3.0))
-
-
 @dataclass(frozen=True, eq=False)
 class NetworkTexture(Texture):
     """A U-Net's log probabilities that a pixel is background, in an object's rim, or in its core.
@@ -91,7 +90,7 @@ class NetworkTexture(Texture):
     """
 
     weights: Mapping[str, NDArray]
-    rim: float = 1.0
+    rim: float = _RIM
 
     @property
     def channels(self) -> int:
@@ -102,7 +101,7 @@ class NetworkTexture(Texture):
         cls, images: Sequence[NDArray], labels: Sequence[NDArray], *, steps: int = DEFAULT_STEPS, seed: int = 0
     ) -> "NetworkTexture":
         """Train on instance labels, in which 0 is background and negative pixels are unlabelled."""
-        training = NetworkTraining(np.atleast_3d(images[0]).shape[-1], rim_width(labels), steps, seed)
+        training = NetworkTraining(np.atleast_3d(images[0]).shape[-1], steps, seed)
         return training.advance(images, labels, steps, lambda: None)
 
     def probabilities(self, image: NDArray) -> NDArray:

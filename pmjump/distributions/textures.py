@@ -16,7 +16,8 @@ _LEAST_PIXELS = 50
 class Texture(ABC):
     """A model of the pixels in each of two regions. Arrays of parameters list the outside first."""
 
-    # The width of a third region just inside each outline, which then stands second in `log_densities`.
+    # The width of a third region just inside each outline, as a share of twice the area over the perimeter.
+    # It then stands second in `log_densities`.
     rim: float = 0.0
 
     @property

@@ -213,12 +213,21 @@ def outline_window(outline: Any, margin: float = 0.0) -> Any:
     return (bounds[0] - margin, bounds[1] + margin), (bounds[2] - margin, bounds[3] + margin)
 
 
-def inset(outline: Any, distance: Any) -> Any:
-    """An outline with each vertex moved inwards, across the chord between its neighbours."""
+def inset(outline: Any, share: Any) -> Any:
+    """An outline, smoothed and moved inwards by `share` of twice the area over the perimeter.
+
+    Unsmoothed, a spike would turn inside out, and count what it covers with the wrong sign.
+    """
     size = outline.type.shape[0]
-    chords = outline[(np.arange(size) + 1) % size] - outline[np.arange(size) - 1]
-    scales = distance / pt.sqrt(chords[:, 0] ** 2 + chords[:, 1] ** 2)
-    return outline + pt.stack([scales * chords[:, 1], -scales * chords[:, 0]], axis=1)
+    reach = max(1, size // 16)
+    ahead, behind = outline[(np.arange(size) + reach) % size], outline[np.arange(size) - reach]
+    chords = ahead - behind
+    lengths = pt.sqrt(chords[:, 0] ** 2 + chords[:, 1] ** 2)
+    # Area and perimeter are both measured along the chords, so their factors cancel.
+    radius = (outline[:, 1] * chords[:, 0] - outline[:, 0] * chords[:, 1]).sum() / lengths.sum()
+    # Smoothing has already taken a circle part of the way. Short chords, whose direction is unsure, move less.
+    scales = (share - 2 / 3 * (1 - np.cos(2 * np.pi * reach / size))) * radius / lengths.mean()
+    return (ahead + outline + behind) / 3 + scales * pt.stack([chords[:, 1], -chords[:, 0]], axis=1)
 
 
 def outline_area(outline: Any) -> Any:

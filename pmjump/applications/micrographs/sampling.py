@@ -7,102 +7,133 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from numpy.typing import NDArray
+from scipy import ndimage
 
 import pmjump as pj
+from pmjump.applications.micrographs.starts import basins, local_radius, outlines_of
+from pmjump.distributions.gibbs_texture import Remembered, log_ratios
 
 LARGEST_COUNT = 20_000
-_LEAST_CAPACITY = 256
+_TOO_MANY = f"The image holds more than {LARGEST_COUNT:,} objects. Cut it into parts, or check the objects' size."
+_LEAST_CAPACITY = 128
+# How far outside the frame a centre may lie, in radii.
+_MARGIN = 0.5
+_TEMPERATURE_RANGE = (0.25, 8.0)
+
+type Progress = Callable[[str, float], object]
+
+
+def silent(stage: str, share: float) -> None:
+    """A `Progress` is told the stage of the work, and the share of it that is done."""
 
 
 @dataclass(frozen=True)
 class Weighting:
-    """How far the evidence is trusted: the arguments of `GibbsTexture` of the same names."""
+    """How far the evidence is trusted: the arguments of `GibbsTexture` of the same names.
+
+    A texture errs alike all over an object, so the temperature follows the nearest object's radius, relative
+    to the template's, to the power `size_power`.
+    """
 
     temperature: float
     offset: float = 0.0
     smoothing: float = 0.0
-
-
-@dataclass(frozen=True)
-class Population:
-    """The prior for one image's objects. Centres may lie `margin` pixels outside it."""
-
-    count: float
-    radius: float
-    radius_spread: float
-    margin: float
+    size_power: float = 0.0
 
 
 @dataclass(frozen=True)
 class Effort:
-    chains: int
-    tune: int
-    draws: int
-    moves: int
+    chains: int = 4
+    tune: int = 20
+    draws: int = 30
+    moves_per_object: int = 10
 
 
 @dataclass(frozen=True)
 class Draws:
-    """Chain after chain, each draw's (objects, vertices, 2) outlines and its statistics."""
+    """Chain after chain, each draw's (objects, vertices, 2) outlines and its statistics.
+
+    `evidence` is each pixel's gain in log likelihood from being covered, before the temperature divides it.
+    """
 
     chains: int
     outlines: list[NDArray]
     statistics: list[dict[str, float]]
+    evidence: NDArray
 
 
 class SceneSampler:
     def __init__(self, texture: pj.Texture, template: pj.Template) -> None:
         self.texture, self.template, self.capacity = texture, template, 0
+        self.densities = Remembered(texture)
 
     def _build(self, capacity: int, data: dict[str, Any]) -> None:
-        if capacity > 2 * LARGEST_COUNT:
-            raise pj.SceneFullError(f"The image holds more than {LARGEST_COUNT:,} objects. Cut it into parts.")
         with pm.Model(model=None) as self.model:
             given = {name: pm.Data(name, value) for name, value in data.items()}
-            outline = pj.ClosedCurve.dist(
-                given["frame"], self.template, **{name: given[name] for name in ("radius", "radius_spread", "margin")}
-            )
+            outline = pj.ClosedCurve.dist(given["frame"], self.template, radius=given["radius"], margin=given["margin"])
             # A geometric count lets each image say how crowded it is.
             count = pm.NegativeBinomial.dist(mu=given["count"], alpha=1)
             self.scene = pj.Scene("objects", count=count, marks={"outline": outline}, max_count=capacity)
             weighting = {name: given[name] for name in ("temperature", "offset", "smoothing")}
-            image = pj.GibbsTexture("image", self.scene, self.texture, observed=given["pixels"], **weighting)
-            self.densities = image.owner.op.law.densities
-            self.step = pj.JumpDiffusion([self.scene], initial_point=self._start(np.empty((0, self.template.vertices, 2))))
+            pj.GibbsTexture("image", self.scene, self.densities, observed=given["pixels"], **weighting)
+            empty = {"objects": self.scene.pack(outline=np.empty((0, self.template.vertices, 2)))}
+            self.step = pj.JumpDiffusion([self.scene], initial_point=empty)
         self.capacity = capacity
 
-    def _start(self, outlines: NDArray) -> dict[str, NDArray]:
-        return {"objects": self.scene.pack(outline=outlines)}
+    def ratios(self, pixels: NDArray, weighting: Weighting) -> NDArray:
+        """Each region's log ratio to the one around it, smoothed and offset."""
+        ratios = log_ratios(self.densities.log_densities(pixels), weighting.smoothing)
+        ratios[0] += weighting.offset
+        return ratios
 
     def run(
         self,
         pixels: NDArray,
         weighting: Weighting,
-        population: Population,
+        density: float,
         effort: Effort,
         rng: np.random.Generator,
-        progress: Callable[[], object] = lambda: None,
+        progress: Progress = silent,
     ) -> Draws:
-        """Sample from empty scenes, with more slots whenever they run out."""
-        numbers = {name: np.float64(value) for name, value in (vars(weighting) | vars(population)).items()}
-        data = numbers | {"pixels": pixels.astype(float), "frame": np.array(pixels.shape[:2], dtype=float)}
-        capacity = max(_LEAST_CAPACITY, 1 << int(2 * population.count).bit_length(), self.capacity)
-        while True:
+        """Sample an image with a prior of `density` objects a pixel, with more slots whenever they run out."""
+        pixels, radius = pixels.astype(float), self.template.radius
+        ratios, levels = self.ratios(pixels, weighting), (np.arange(effort.chains) + 0.5) / effort.chains
+        labels = (basins(ratios, radius, level) for level in levels)
+        starts = [outlines_of(_countable(one), self.template.vertices) for one in labels]
+        area, found = pixels.shape[0] * pixels.shape[1], max(map(len, starts))
+        numbers = {"offset": weighting.offset, "smoothing": weighting.smoothing}
+        numbers |= {"count": max(1, density * area), "radius": radius, "margin": _MARGIN * radius}
+        data: dict[str, Any] = {name: np.float64(value) for name, value in numbers.items()}
+        data |= {"pixels": pixels, "frame": np.array(pixels.shape[:2], dtype=float)}
+        sizes = (local_radius(basins(ratios, radius), radius) / radius) ** weighting.size_power
+        data["temperature"] = weighting.temperature * np.clip(ndimage.gaussian_filter(sizes, 1), *_TEMPERATURE_RANGE)
+        capacity = max(_LEAST_CAPACITY, 1 << int(1.5 * found).bit_length())
+        while capacity <= 2 * LARGEST_COUNT:
             if capacity > self.capacity:
-                self._build(min(capacity, 1 << LARGEST_COUNT.bit_length()) if not self.capacity else capacity, data)
+                self._build(capacity, data)
             pm.set_data(data, model=self.model)
+            draws = Draws(effort.chains, [], [], ratios[0] + np.maximum(ratios[1:], 0).sum(axis=0))
             try:
-                return self._sample(effort, rng, progress)
+                return self._sample(draws, starts, effort, effort.moves_per_object * (found + 20), rng, progress)
             except pj.SceneFullError:
                 capacity = 2 * self.capacity
+        raise pj.SceneFullError(_TOO_MANY)
 
-    def _sample(self, effort: Effort, rng: np.random.Generator, progress: Callable[[], object]) -> Draws:
-        draws, start = Draws(effort.chains, [], []), self._start(np.empty((0, self.template.vertices, 2)))
-        for seed in rng.spawn(effort.chains):
-            chain = self.step.iterate(start, tune=effort.tune, draws=effort.draws, seed=seed, moves=effort.moves)
+    def _sample(
+        self, draws: Draws, starts: list[NDArray], effort: Effort, moves: int, rng: np.random.Generator, progress: Progress
+    ) -> Draws:
+        for number, (start, seed) in enumerate(zip(starts, rng.spawn(effort.chains), strict=True)):
+            first = {"objects": self.scene.pack(outline=start)}
+            chain = self.step.iterate(first, tune=effort.tune, draws=effort.draws, seed=seed, moves=moves)
             for index, (point, statistics) in enumerate(chain):
                 if index >= effort.tune:
                     draws.outlines.append(self.scene.unpack(point["objects"]).outline.astype(np.float32))
                     draws.statistics.append(statistics)
-                progress()
+                progress("sampling", (number + (index + 1) / (effort.tune + effort.draws)) / effort.chains)
         return draws
+
+
+def _countable(labels: NDArray) -> NDArray:
+    if len(np.unique(labels)) > LARGEST_COUNT:
+        raise pj.SceneFullError(_TOO_MANY)
+    return labels

@@ -1,0 +1,135 @@
+"""Turning posterior shares into error bars that hold against a user's labels.
+
+The posterior takes the texture at its word. Held-back images show how often an object of a given support
+is in the labels, how far the outlines stray from theirs, and how far the counts do.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import optimize, special, stats
+
+from pmjump.analysis.consensus import Consensus
+from pmjump.applications.micrographs.scoring import matches
+
+INTERVAL = 0.9
+# An object is listed from this probability on. Half the attainable F1 is the cut that maximises F1.
+_LISTED = 0.42
+_WEIGHT_DEVIATIONS = np.array([2.0, 0.4, 2.0, 1.0, 1.0, 1.0])
+# The defaults below count as this many images, and this many objects.
+_PRIOR_IMAGES, _PRIOR_OBJECTS = 3, 10
+_BOUNDARY_ERROR, _DISPERSION = 0.4, 1.3
+
+
+def _features(found: Consensus, evidence: NDArray, radius: float) -> NDArray:
+    """For each candidate: one, its support in the draws and in the evidence, its smallness, and if it is cut off."""
+    area = found.cover.sum(axis=1)
+    frame = np.pad(np.zeros(np.subtract(found.shape, 2)), 1, constant_values=1)
+    share = special.logit((found.probability * found.draws + 0.5) / (found.draws + 1))
+    support = found.cover @ special.expit(evidence.ravel()) / area
+    peak = found.cover @ np.tanh(np.maximum(evidence.ravel(), 0) / 4) / area
+    smallness = np.minimum(np.log(area / (np.pi * radius**2)), 0)
+    cut_off = np.minimum(found.cover @ frame.ravel(), 1)
+    return np.stack([np.ones(len(area)), share, 4 * (support - 0.8), 4 * (peak - 0.5), smallness, cut_off], axis=1)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """One labelling, with its objects' candidates and probabilities, and every candidate's probability."""
+
+    labels: NDArray
+    listed: NDArray
+    probability: NDArray
+    count_variance: float
+
+
+@dataclass(frozen=True)
+class Example:
+    found: Consensus
+    evidence: NDArray
+    truth: NDArray
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The default leaves the posterior as it is.
+
+    Attributes
+    ----------
+    weights
+        A logistic regression for whether a candidate is a labelled object.
+    boundary_error
+        The standard deviation, in pixels, of a shift of a whole outline inwards or outwards.
+    dispersion
+        Multiplies the standard deviation of the count that the probabilities imply; 0 keeps the posterior's.
+    """
+
+    weights: Sequence[float] = (0.0, 1.0, 0.0, 0.0, 0.0, 0.0)
+    boundary_error: float = 0.0
+    dispersion: float = 0.0
+
+    def judge(self, found: Consensus, evidence: NDArray, radius: float) -> Verdict:
+        probability = special.expit(_features(found, evidence, radius) @ self.weights)
+        order = np.argsort(-probability, kind="stable")
+        labels, listed = found.labelling(order[probability[order] >= _LISTED])
+        return Verdict(labels, listed, probability, float(probability @ (1 - probability)))
+
+    def count_interval(self, found: Consensus, verdict: Verdict) -> tuple[int, int]:
+        count = len(verdict.listed)
+        if self.dispersion:
+            reach = stats.norm.ppf((1 + INTERVAL) / 2) * self.dispersion * np.sqrt(verdict.count_variance)
+            return max(0, round(count - reach)), round(count + reach)
+        low, high = np.quantile(found.counts, [(1 - INTERVAL) / 2, (1 + INTERVAL) / 2], method="inverted_cdf")
+        return min(count, int(low)), max(count, int(high))
+
+
+def calibrate(examples: Sequence[Example], radius: float, prior: Sequence[float]) -> Calibration:
+    """Fit to segmentations of labelled images, starting from the weights `prior`."""
+    features, real = zip(*(_labelled_candidates(example, radius) for example in examples), strict=True)
+    calibration = Calibration(_fit_weights(np.vstack(features), np.concatenate(real), np.array(prior)).tolist())
+    verdicts = [calibration.judge(example.found, example.evidence, radius) for example in examples]
+    shifts = np.concatenate([_shifts(e.truth, v.labels) for e, v in zip(examples, verdicts, strict=True)])
+    misses = [
+        (len(verdict.listed) - np.count_nonzero(np.unique(example.truth))) ** 2 / (verdict.count_variance + 0.25)
+        for example, verdict in zip(examples, verdicts, strict=True)
+        if example.truth.min() >= 0
+    ]
+    return replace(
+        calibration,
+        boundary_error=_pooled_deviation(shifts**2, _BOUNDARY_ERROR, _PRIOR_OBJECTS),
+        dispersion=max(1.0, _pooled_deviation(np.array(misses), _DISPERSION, _PRIOR_IMAGES)),
+    )
+
+
+def _pooled_deviation(squares: NDArray, prior: float, weight: int) -> float:
+    return float(np.sqrt((squares.sum() + weight * prior**2) / (len(squares) + weight)))
+
+
+def _labelled_candidates(example: Example, radius: float) -> tuple[NDArray, NDArray]:
+    """The features of the candidates that lie on labelled pixels, and whether each is a labelled object."""
+    found, truth = example.found, example.truth.ravel()
+    masks, areas = (found.cover >= 0.5).tocsr(), np.bincount(np.maximum(truth, 0))
+    known, real = np.zeros((2, masks.shape[0]), dtype=bool)
+    for candidate, pixels in enumerate(np.split(masks.indices, masks.indptr[1:-1])[: masks.shape[0]]):
+        shared = np.bincount(np.maximum(truth[pixels], 0), minlength=len(areas))
+        known[candidate] = len(pixels) > 2 * np.sum(truth[pixels] < 0)
+        real[candidate] = (3 * shared > areas + len(pixels))[1:].any()
+    return _features(found, example.evidence, radius)[known], real[known]
+
+
+def _fit_weights(features: NDArray, real: NDArray, prior: NDArray) -> NDArray:
+    def cost(weights: NDArray) -> tuple[float, NDArray]:
+        logits, pull = features @ weights, (weights - prior) / _WEIGHT_DEVIATIONS
+        value = np.logaddexp(0, logits).sum() - logits @ real + 0.5 * pull @ pull
+        return value, features.T @ (special.expit(logits) - real) + pull / _WEIGHT_DEVIATIONS
+
+    return optimize.minimize(cost, prior, jac=True).x
+
+
+def _shifts(truth: NDArray, labels: NDArray) -> NDArray:
+    """The differences in radius between matched objects."""
+    true, found = matches(truth, labels).T
+    true_areas, found_areas = np.bincount(np.maximum(truth, 0).ravel()), np.bincount(labels.ravel())
+    return np.sqrt(found_areas[found] / np.pi) - np.sqrt(true_areas[true] / np.pi)

@@ -1,0 +1,62 @@
+"""Bringing images to the one scale of brightness and size that a model works in."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from skimage.transform import resize
+
+from pmjump.distributions.gibbs_texture import require_image
+from pmjump.io.images import LARGEST_IMAGE
+
+# A scale that differs by less than this is left alone.
+_SAME_SCALE = 0.05
+_MOST_CHANNELS = 8
+
+
+def channels_of(image: ArrayLike) -> int:
+    return np.shape(image)[2] if np.ndim(image) == 3 and np.shape(image)[2] <= _MOST_CHANNELS else 1
+
+
+def checked(image: ArrayLike, channels: int, name: str) -> NDArray:
+    if np.ndim(image) > 1:
+        require_area(np.shape(image), name)
+    pixels = np.ma.filled(np.ma.asarray(image, dtype=float), np.nan)
+    pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
+    require_image(pixels, channels, name)
+    return pixels
+
+
+def require_area(shape: tuple[int, ...], name: str) -> None:
+    if shape[0] * shape[1] > LARGEST_IMAGE:
+        raise ValueError(f"{name} has {shape[0]} x {shape[1]} pixels; the limit is 4096 x 4096. Cut it into parts.")
+
+
+def noise_level(image: NDArray) -> NDArray:
+    """Each channel's standard deviation of white noise, from second differences."""
+    return np.sqrt(np.mean(np.diff(np.diff(image, axis=0), axis=1) ** 2, axis=(0, 1))) / 2
+
+
+def intensity_range(image: NDArray) -> tuple[NDArray, NDArray]:
+    low, high = np.percentile(image, [1, 99.8], axis=(0, 1))
+    return low, high - low
+
+
+def contrast(image: NDArray) -> NDArray:
+    """Each channel's range in units of its noise."""
+    return intensity_range(image)[1] / np.maximum(noise_level(image), 1e-30)
+
+
+def normalised(image: NDArray, least_contrast: NDArray | float = 0.0) -> NDArray:
+    """From 0 at the 1st percentile to 1 at the 99.8th, or less if that is under `least_contrast` times the noise.
+
+    Stretching an empty image to full contrast would turn its noise into objects.
+    """
+    low, span = intensity_range(image)
+    return (image - low) / np.maximum(span, np.maximum(least_contrast * noise_level(image), 1e-30))
+
+
+def zoomed(image: NDArray, zoom: float, *, is_labels: bool = False) -> NDArray:
+    if abs(np.log(zoom)) < _SAME_SCALE:
+        return image
+    shape = tuple(max(4, round(zoom * length)) for length in image.shape[:2])
+    require_area(shape, f"Enlarged {zoom:.3g} times to match the model's pixel size, the image")
+    return resize(image, shape, order=0 if is_labels else 1, preserve_range=True, anti_aliasing=not is_labels)

@@ -1,0 +1,63 @@
+"""The table of objects: measurements of every drawn outline, summarised for each object."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import stats
+
+from pmjump.analysis.consensus import Consensus
+from pmjump.applications.micrographs.calibration import INTERVAL, Verdict
+from pmjump.ops.regions import covered_pixels
+
+_FERET_DIRECTIONS = 32
+_POWERS_OF_LENGTH = {"area": 2, "perimeter": 1, "feret_diameter": 1}
+
+
+def shifted(outlines: NDArray, distances: NDArray) -> NDArray:
+    """Each outline moved outwards along its normals."""
+    chords = np.roll(outlines, -1, axis=1) - np.roll(outlines, 1, axis=1)
+    normals = chords[..., ::-1] * [-1, 1] / np.linalg.norm(chords, axis=-1, keepdims=True)
+    return outlines + distances[:, None, None] * normals
+
+
+def measure(outlines: NDArray, image: NDArray, pixel_size: float | None) -> pd.DataFrame:
+    """A row for each outline, of the part that lies in the image."""
+    masks = covered_pixels(outlines, image.shape[:2])
+    inside = np.clip(outlines, -0.5, np.subtract(image.shape[:2], 0.5))
+    angles = np.pi * np.arange(_FERET_DIRECTIONS) / _FERET_DIRECTIONS
+    area = np.diff(masks.indptr)
+    table = {
+        "area": area,
+        "perimeter": np.linalg.norm(inside - np.roll(inside, 1, axis=1), axis=-1).sum(axis=1),
+        "feret_diameter": np.max([np.ptp(inside @ [np.sin(a), np.cos(a)], axis=1) for a in angles], axis=0),
+    }
+    table = {name: values * (pixel_size or 1.0) ** _POWERS_OF_LENGTH[name] for name, values in table.items()}
+    means = (masks @ image.reshape(masks.shape[1], -1)) / np.where(area, area, np.nan)[:, None]
+    names = [f"mean_intensity_{channel}" for channel in range(means.shape[1])] if image.ndim == 3 else ["mean_intensity"]
+    return pd.DataFrame(table | dict(zip(names, means.T, strict=True)))
+
+
+def measure_draws(
+    found: Consensus, image: NDArray, boundary_error: float, pixel_size: float | None, rng: np.random.Generator
+) -> pd.DataFrame:
+    """`measure` for every drawn outline, with the calibrated error of its boundary added."""
+    # The same evenly spread errors for each object leave no Monte Carlo noise in its median.
+    errors = rng.permutation(stats.norm.ppf((np.arange(found.draws) + 0.5) / found.draws))
+    positions = (found.draw + rng.integers(found.draws, size=len(found.probability) + 1)[found.candidate]) % found.draws
+    distances = np.maximum(boundary_error * errors[positions], -0.5 * np.sqrt(found.area / np.pi))
+    return measure(shifted(found.outlines, distances), image, pixel_size)
+
+
+def object_table(found: Consensus, verdict: Verdict, measured: pd.DataFrame, pixel_size: float | None) -> pd.DataFrame:
+    labels, numbers = verdict.labels, np.arange(1, len(verdict.listed) + 1)
+    sizes = np.bincount(labels.ravel(), minlength=len(numbers) + 1)[1:]
+    frame = np.concatenate([labels[0], labels[-1], labels[:, 0], labels[:, -1]])
+    table = {"label": numbers, "probability": verdict.probability[verdict.listed]}
+    for name, positions in zip(("row", "column"), np.indices(labels.shape), strict=True):
+        table[name] = np.bincount(labels.ravel(), positions.ravel())[1:] / sizes
+    table["touches_frame"] = np.isin(numbers, frame)
+    groups = measured.groupby(found.candidate)
+    levels = {"": 0.5, "_low": (1 - INTERVAL) / 2, "_high": (1 + INTERVAL) / 2}
+    quantiles = {suffix: groups.quantile(level).loc[verdict.listed] for suffix, level in levels.items()}
+    table |= {f"{name}{suffix}": quantiles[suffix][name].to_numpy() for name in measured for suffix in levels}
+    return pd.DataFrame(table).assign(unit="um" if pixel_size else "pixel")

@@ -1,0 +1,103 @@
+"""`MicrographModel`: all that training learns, and its file."""
+
+from dataclasses import asdict, dataclass, field, fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+import pmjump as pj
+from pmjump.applications.micrographs.calibration import Calibration
+from pmjump.applications.micrographs.sampling import SceneSampler, Weighting
+from pmjump.io.archive import read_archive, write_archive
+
+type TextureKind = Literal["network", "independent", "pseudolikelihood", "gaussian", "given"]
+
+TEXTURES: dict[str, Any] = {
+    "network": pj.NetworkTexture,
+    "independent": pj.IndependentTexture,
+    "pseudolikelihood": pj.PseudolikelihoodTexture,
+    "gaussian": pj.GaussianTexture,
+    "given": pj.GivenTexture,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class MicrographModel:
+    """What `train` returns and `segment` takes.
+
+    Attributes
+    ----------
+    texture, template, weighting
+        The evidence, the shape prior, and how far the evidence is trusted.
+    density
+        The mean number of objects a pixel.
+    calibration
+        What brings the error bars into line with the labels.
+    least_contrast
+        For each channel, the range in units of noise below which an image is not stretched further.
+    pixel_size
+        The width of a pixel in micrometres, if it was known.
+    """
+
+    texture: pj.Texture
+    template: pj.Template
+    weighting: Weighting
+    density: float
+    calibration: Calibration = field(default_factory=Calibration)
+    least_contrast: NDArray | float = 0.0
+    pixel_size: float | None = None
+
+    @property
+    def kind(self) -> str:
+        return next(kind for kind, texture in TEXTURES.items() if isinstance(self.texture, texture))
+
+    @cached_property
+    def sampler(self) -> SceneSampler:
+        return SceneSampler(self.texture, self.template)
+
+    def save(self, path: str | Path) -> None:
+        header = {name: asdict(getattr(self, name)) for name in ("weighting", "calibration")}
+        parts = {"texture": self.texture, "template": self.template}
+        arrays = _flat({name: _fields(part) for name, part in parts.items()} | {"least_contrast": self.least_contrast})
+        write_archive(
+            Path(path), {"kind": self.kind, "density": self.density, "pixel_size": self.pixel_size, **header}, arrays
+        )
+
+    @classmethod
+    def load(cls, path: str | Path) -> "MicrographModel":
+        header, arrays = read_archive(Path(path))
+        parts = _nested(arrays)
+        return cls(
+            TEXTURES[header["kind"]](**parts["texture"]),
+            pj.Template(**parts["template"]),
+            Weighting(**header["weighting"]),
+            header["density"],
+            Calibration(**header["calibration"]),
+            parts["least_contrast"],
+            header["pixel_size"],
+        )
+
+
+def _fields(part: Any) -> dict[str, Any]:
+    return {entry.name: getattr(part, entry.name) for entry in fields(part)}
+
+
+def _flat(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    leaves = {}
+    for name, value in tree.items():
+        leaves |= _flat(value, f"{prefix}{name}/") if isinstance(value, dict) else {prefix + name: value}
+    return leaves
+
+
+def _nested(arrays: dict[str, NDArray]) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for path, array in arrays.items():
+        *folders, name = path.split("/")
+        branch = tree
+        for folder in folders:
+            branch = branch.setdefault(folder, {})
+        branch[name] = array if np.ndim(array) else array.item()
+    return tree

@@ -1,0 +1,44 @@
+"""First scenes for the chains: watersheds of the evidence, cut at levels that differ from chain to chain."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+from skimage.morphology import h_maxima
+from skimage.segmentation import watershed
+
+from pmjump.distributions.template import trace_labels, traced
+from pmjump.ops.polygons import are_simple
+
+_LEAST_AREA = 8
+
+
+def basins(ratios: NDArray, radius: float, level: float = 0.5) -> NDArray:
+    """Labels from a texture's log ratios. A higher `level`, from 0 to 1, parts more objects and keeps fewer."""
+    if len(ratios) > 1:
+        core = ratios[1] - np.logaddexp(0, -ratios[0])
+        inside = ratios[0] + np.logaddexp(0, ratios[1]) > 0
+        labels = watershed(-core, ndimage.label(core > 3 * level - 1.3)[0], mask=inside)
+    else:
+        evidence = ndimage.gaussian_filter(ratios[0], radius / 8)
+        inside = ndimage.binary_fill_holes(evidence > (level - 0.5) * 0.3 * evidence.std())
+        depth = ndimage.gaussian_filter(ndimage.distance_transform_edt(inside), 0.7)
+        peaks = h_maxima(depth, radius * (0.2 - 0.15 * level)) if inside.any() else inside
+        labels = watershed(-depth, ndimage.label(peaks, np.ones((3, 3)))[0], mask=inside)
+    return np.where(np.bincount(labels.ravel())[labels] >= max(_LEAST_AREA, 0.15 * radius**2), labels, 0)
+
+
+def local_radius(labels: NDArray, otherwise: float) -> NDArray:
+    """For each pixel, the radius of the nearest object. A small one that the frame cuts is taken for larger."""
+    if not labels.any():
+        return np.full(labels.shape, otherwise)
+    radii = np.sqrt(np.bincount(labels.ravel()) / np.pi)
+    cut_off = np.concatenate([labels[0], labels[-1], labels[:, 0], labels[:, -1]])
+    radii[cut_off] = np.maximum(radii[cut_off], np.sqrt(otherwise * radii[cut_off]))
+    nearest = ndimage.distance_transform_edt(labels == 0, return_distances=False, return_indices=True)
+    return radii[labels[tuple(nearest)]]
+
+
+def outlines_of(labels: NDArray, vertices: int) -> NDArray:
+    outlines = np.reshape([traced(outline, vertices) for outline in trace_labels(labels)], (-1, vertices, 2))
+    outlines = ndimage.gaussian_filter1d(outlines, vertices / 64, axis=1, mode="wrap")
+    return outlines[are_simple(outlines)]

@@ -1,0 +1,1 @@
+def infer_model(*a): pass
