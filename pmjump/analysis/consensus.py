@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy import sparse
+from scipy import ndimage, sparse
 from scipy.sparse.csgraph import connected_components
 
 from pmjump.ops.regions import covered_pixels
@@ -66,8 +66,9 @@ class Consensus:
                 kept.append(candidate)
                 won = shares > strength[pixels]
                 labels[pixels[won]], strength[pixels[won]] = len(kept), shares[won]
+        labels = _in_one_piece(labels.reshape(self.shape))
         present = np.unique(np.append(labels, 0))
-        return np.searchsorted(present, labels).astype(np.int32).reshape(self.shape), np.array(kept, dtype=int)[present[1:] - 1]
+        return np.searchsorted(present, labels).astype(np.int32), np.array(kept, dtype=int)[present[1:] - 1]
 
     def restore(self, image: NDArray) -> NDArray:
         """The posterior mean of an image that is constant on each object and on the background."""
@@ -102,6 +103,16 @@ class Consensus:
                 odds = counts[choice] / self.draws, counts[choice] / counts.max()
                 rows.append((number, *place, objects, choices[choice].sum(), *odds))
         return pd.DataFrame(rows, columns=["cluster", "row", "column", "objects", "count", "share", "odds"])
+
+
+def _in_one_piece(labels: NDArray) -> NDArray:
+    """Each label's largest piece, with its holes filled, so that one polygon describes it."""
+    for label, box in enumerate(ndimage.find_objects(labels), start=1):
+        if box is not None and (own := labels[box] == label).any():
+            pieces = ndimage.label(own)[0]
+            labels[box][own] = 0
+            labels[box][ndimage.binary_fill_holes(pieces == 1 + np.argmax(np.bincount(pieces.ravel())[1:]))] = label
+    return labels
 
 
 def _matches(seeds: sparse.csr_array, masks: sparse.csr_array) -> sparse.csr_array:

@@ -248,6 +248,13 @@ class GaussianTexture(Texture):
         return image[3:-3, 3:-3]
 
 
+def require_probabilities(values: NDArray, name: str) -> None:
+    if values.min() < 0 or values.max() > 1:
+        raise ValueError(
+            f"{name} must lie in [0, 1], but spans {values.min():g} to {values.max():g}. Divide it by its full scale."
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class GivenTexture(Texture):
     """Another tool's map of the probability p of being inside, observed in place of the image.
@@ -259,11 +266,7 @@ class GivenTexture(Texture):
     floor: float = 0.01
 
     def log_densities(self, image: NDArray) -> NDArray:
-        if image.min() < 0 or image.max() > 1:
-            raise ValueError(
-                f"A probability map must lie in [0, 1], but this one spans {image.min():g} to {image.max():g}. "
-                "Divide it by its full scale."
-            )
+        require_probabilities(image, "The probability map")
         probability = self.floor + (1 - 2 * self.floor) * image
         return np.log(2 * np.array([1 - probability, probability]))
 

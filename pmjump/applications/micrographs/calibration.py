@@ -12,11 +12,9 @@ from numpy.typing import NDArray
 from scipy import optimize, special, stats
 
 from pmjump.analysis.consensus import Consensus
-from pmjump.applications.micrographs.scoring import matches
+from pmjump.applications.micrographs.scoring import f1_score, matches
 
 INTERVAL = 0.9
-# An object is listed from this probability on. Half the attainable F1 is the cut that maximises F1.
-_LISTED = 0.42
 _WEIGHT_DEVIATIONS = np.array([2.0, 0.4, 2.0, 1.0, 1.0, 1.0])
 # The defaults below count as this many images, and this many objects.
 _PRIOR_IMAGES, _PRIOR_OBJECTS = 3, 10
@@ -60,6 +58,10 @@ class Calibration:
     ----------
     weights
         A logistic regression for whether a candidate is a labelled object.
+    least_probability
+        Objects are listed from this probability on.
+    boundary_shift
+        How far, in pixels, outlines are moved outwards to agree with the labels.
     boundary_error
         The standard deviation, in pixels, of a shift of a whole outline inwards or outwards.
     dispersion
@@ -67,13 +69,15 @@ class Calibration:
     """
 
     weights: Sequence[float] = (0.0, 1.0, 0.0, 0.0, 0.0, 0.0)
+    least_probability: float = 0.5
+    boundary_shift: float = 0.0
     boundary_error: float = 0.0
     dispersion: float = 0.0
 
     def judge(self, found: Consensus, evidence: NDArray, radius: float) -> Verdict:
         probability = special.expit(_features(found, evidence, radius) @ self.weights)
         order = np.argsort(-probability, kind="stable")
-        labels, listed = found.labelling(order[probability[order] >= _LISTED])
+        labels, listed = found.labelling(order[probability[order] >= self.least_probability])
         return Verdict(labels, listed, probability, float(probability @ (1 - probability)))
 
     def count_interval(self, found: Consensus, verdict: Verdict) -> tuple[int, int]:
@@ -85,12 +89,19 @@ class Calibration:
         return min(count, int(low)), max(count, int(high))
 
 
+def score(calibration: Calibration, examples: Sequence[Example], radius: float) -> float:
+    return f1_score((e.truth, calibration.judge(e.found, e.evidence, radius).labels) for e in examples)
+
+
 def calibrate(examples: Sequence[Example], radius: float, prior: Sequence[float]) -> Calibration:
     """Fit to segmentations of labelled images, starting from the weights `prior`."""
     features, real = zip(*(_labelled_candidates(example, radius) for example in examples), strict=True)
-    calibration = Calibration(_fit_weights(np.vstack(features), np.concatenate(real), np.array(prior)).tolist())
+    weights = _fit_weights(np.vstack(features), np.concatenate(real), np.array(prior)).tolist()
+    # For calibrated probabilities, the cut that maximises F1 is half of that maximum.
+    calibration = Calibration(weights, max(0.15, score(Calibration(weights, 0.3), examples, radius) / 2))
     verdicts = [calibration.judge(example.found, example.evidence, radius) for example in examples]
-    shifts = np.concatenate([_shifts(e.truth, v.labels) for e, v in zip(examples, verdicts, strict=True)])
+    true, found = np.hstack([_matched_radii(e.truth, v.labels) for e, v in zip(examples, verdicts, strict=True)])
+    shift = float((true**2 - found**2).sum() / (2 * found.sum() + _PRIOR_OBJECTS * radius))
     misses = [
         (len(verdict.listed) - np.count_nonzero(np.unique(example.truth))) ** 2 / (verdict.count_variance + 0.25)
         for example, verdict in zip(examples, verdicts, strict=True)
@@ -98,7 +109,8 @@ def calibrate(examples: Sequence[Example], radius: float, prior: Sequence[float]
     ]
     return replace(
         calibration,
-        boundary_error=_pooled_deviation(shifts**2, _BOUNDARY_ERROR, _PRIOR_OBJECTS),
+        boundary_shift=shift,
+        boundary_error=_pooled_deviation((found + shift - true) ** 2, _BOUNDARY_ERROR, _PRIOR_OBJECTS),
         dispersion=max(1.0, _pooled_deviation(np.array(misses), _DISPERSION, _PRIOR_IMAGES)),
     )
 
@@ -128,8 +140,8 @@ def _fit_weights(features: NDArray, real: NDArray, prior: NDArray) -> NDArray:
     return optimize.minimize(cost, prior, jac=True).x
 
 
-def _shifts(truth: NDArray, labels: NDArray) -> NDArray:
-    """The differences in radius between matched objects."""
+def _matched_radii(truth: NDArray, labels: NDArray) -> NDArray:
+    """The true and the found radii of matched objects."""
     true, found = matches(truth, labels).T
     true_areas, found_areas = np.bincount(np.maximum(truth, 0).ravel()), np.bincount(labels.ravel())
-    return np.sqrt(found_areas[found] / np.pi) - np.sqrt(true_areas[true] / np.pi)
+    return np.sqrt(np.array([true_areas[true], found_areas[found]]) / np.pi)

@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike, NDArray
 from skimage.transform import resize
 
 from pmjump.distributions.gibbs_texture import require_image
+from pmjump.distributions.textures import require_probabilities
 from pmjump.io.images import LARGEST_IMAGE
 
 # A scale that differs by less than this is left alone.
@@ -54,9 +55,29 @@ def normalised(image: NDArray, least_contrast: NDArray | float = 0.0) -> NDArray
     return (image - low) / np.maximum(span, np.maximum(least_contrast * noise_level(image), 1e-30))
 
 
+def confidence(probability: NDArray) -> float:
+    """The mean probability of the pixels that a map takes for objects."""
+    return float((probability**2).sum() / max(probability.sum(), 1e-30))
+
+
+def tempered_map(probability: NDArray, most_confidence: float) -> NDArray:
+    """A map scaled down to the confidence of those in training, so that a threshold fitted there still holds."""
+    return probability * min(1.0, most_confidence / max(confidence(probability), 1e-30))
+
+
+def checked_map(probability: ArrayLike, shape: tuple[int, ...], name: str) -> NDArray:
+    if np.shape(probability) != shape[:2]:
+        raise ValueError(
+            f"{name} has shape {np.shape(probability)}, but the image {shape[:2]}. Give one value for each pixel."
+        )
+    values = checked(probability, 1, name)
+    require_probabilities(values, name)
+    return values
+
+
 def zoomed(image: NDArray, zoom: float, *, is_labels: bool = False) -> NDArray:
     if abs(np.log(zoom)) < _SAME_SCALE:
         return image
     shape = tuple(max(4, round(zoom * length)) for length in image.shape[:2])
-    require_area(shape, f"Enlarged {zoom:.3g} times to match the model's pixel size, the image")
+    require_area(shape, f"Enlarged {zoom:.3g} times to match the model, the image")
     return resize(image, shape, order=0 if is_labels else 1, preserve_range=True, anti_aliasing=not is_labels)

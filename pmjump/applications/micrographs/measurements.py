@@ -13,11 +13,12 @@ _FERET_DIRECTIONS = 32
 _POWERS_OF_LENGTH = {"area": 2, "perimeter": 1, "feret_diameter": 1}
 
 
-def shifted(outlines: NDArray, distances: NDArray) -> NDArray:
-    """Each outline moved outwards along its normals."""
+def shifted(outlines: NDArray, distances: NDArray | float) -> NDArray:
+    """Each outline moved outwards along its normals, or inwards by at most half of its radius."""
+    radii = np.linalg.norm(outlines - outlines.mean(axis=1, keepdims=True), axis=-1).mean(axis=1)
     chords = np.roll(outlines, -1, axis=1) - np.roll(outlines, 1, axis=1)
     normals = chords[..., ::-1] * [-1, 1] / np.linalg.norm(chords, axis=-1, keepdims=True)
-    return outlines + distances[:, None, None] * normals
+    return outlines + np.maximum(distances, -0.5 * radii)[:, None, None] * normals
 
 
 def measure(outlines: NDArray, image: NDArray, pixel_size: float | None) -> pd.DataFrame:
@@ -44,8 +45,7 @@ def measure_draws(
     # The same evenly spread errors for each object leave no Monte Carlo noise in its median.
     errors = rng.permutation(stats.norm.ppf((np.arange(found.draws) + 0.5) / found.draws))
     positions = (found.draw + rng.integers(found.draws, size=len(found.probability) + 1)[found.candidate]) % found.draws
-    distances = np.maximum(boundary_error * errors[positions], -0.5 * np.sqrt(found.area / np.pi))
-    return measure(shifted(found.outlines, distances), image, pixel_size)
+    return measure(shifted(found.outlines, boundary_error * errors[positions]), image, pixel_size)
 
 
 def object_table(found: Consensus, verdict: Verdict, measured: pd.DataFrame, pixel_size: float | None) -> pd.DataFrame:

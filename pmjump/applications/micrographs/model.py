@@ -22,6 +22,7 @@ TEXTURES: dict[str, Any] = {
     "gaussian": pj.GaussianTexture,
     "given": pj.GivenTexture,
 }
+_NUMBERS = ("density", "most_confidence", "zoom", "pixel_size")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,10 @@ class MicrographModel:
         What brings the error bars into line with the labels.
     least_contrast
         For each channel, the range in units of noise below which an image is not stretched further.
+    most_confidence
+        The confidence of the training set's probability maps, to which bolder ones are scaled down.
+    zoom
+        The factor that brings the training images to the scale of the texture and the template.
     pixel_size
         The width of a pixel in micrometres, if it was known.
     """
@@ -48,6 +53,8 @@ class MicrographModel:
     density: float
     calibration: Calibration = field(default_factory=Calibration)
     least_contrast: NDArray | float = 0.0
+    most_confidence: float = 1.0
+    zoom: float = 1.0
     pixel_size: float | None = None
 
     @property
@@ -62,9 +69,8 @@ class MicrographModel:
         header = {name: asdict(getattr(self, name)) for name in ("weighting", "calibration")}
         parts = {"texture": self.texture, "template": self.template}
         arrays = _flat({name: _fields(part) for name, part in parts.items()} | {"least_contrast": self.least_contrast})
-        write_archive(
-            Path(path), {"kind": self.kind, "density": self.density, "pixel_size": self.pixel_size, **header}, arrays
-        )
+        numbers = {name: getattr(self, name) for name in _NUMBERS}
+        write_archive(Path(path), {"kind": self.kind, **numbers, **header}, arrays)
 
     @classmethod
     def load(cls, path: str | Path) -> "MicrographModel":
@@ -74,10 +80,9 @@ class MicrographModel:
             TEXTURES[header["kind"]](**parts["texture"]),
             pj.Template(**parts["template"]),
             Weighting(**header["weighting"]),
-            header["density"],
-            Calibration(**header["calibration"]),
-            parts["least_contrast"],
-            header["pixel_size"],
+            calibration=Calibration(**header["calibration"]),
+            least_contrast=parts["least_contrast"],
+            **{name: header[name] for name in _NUMBERS},
         )
 
 

@@ -14,6 +14,8 @@ from pmjump.applications.micrographs.starts import basins, local_radius, outline
 from pmjump.distributions.gibbs_texture import Remembered, log_ratios
 
 LARGEST_COUNT = 20_000
+# Outlines that cover fewer pixels of the image are not counted.
+LEAST_AREA = 6
 _TOO_MANY = f"The image holds more than {LARGEST_COUNT:,} objects. Cut it into parts, or check the objects' size."
 _LEAST_CAPACITY = 128
 # How far outside the frame a centre may lie, in radii.

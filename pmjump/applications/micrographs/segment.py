@@ -10,14 +10,12 @@ from numpy.typing import ArrayLike, NDArray
 from skimage.transform import resize
 
 import pmjump as pj
-from pmjump.applications.micrographs.intensity import channels_of, checked, normalised, zoomed
-from pmjump.applications.micrographs.measurements import measure_draws, object_table
+from pmjump.applications.micrographs.intensity import channels_of, checked, checked_map, normalised, tempered_map, zoomed
+from pmjump.applications.micrographs.measurements import measure_draws, object_table, shifted
 from pmjump.applications.micrographs.model import MicrographModel
 from pmjump.applications.micrographs.posterior import posterior_tree
-from pmjump.applications.micrographs.sampling import Effort, Progress, silent
+from pmjump.applications.micrographs.sampling import LEAST_AREA, Effort, Progress, silent
 from pmjump.applications.micrographs.unlabelled import infer_model
-
-_LEAST_AREA = 6
 
 
 @dataclass(frozen=True)
@@ -94,15 +92,15 @@ def segment(
     if (probability is not None) != (model is not None and model.kind == "given"):
         raise ValueError("A probability map is needed with a model whose texture is 'given', and with no other.")
     if model is None:
-        model, observed = infer_model(pixels, diameter, rng, progress)
+        model, observed = infer_model(pixels, diameter)
     else:
         observed = _observed(pixels, probability, model, diameter, pixel_size)
 
     effort = Effort(tune=max(Effort.tune, draws // 2), draws=draws)
     sampled = model.sampler.run(observed, model.weighting, model.density, effort, rng, progress)
     scale = np.divide(pixels.shape[:2], observed.shape[:2])
-    outlines = [(one + 0.5) * scale - 0.5 for one in sampled.outlines]
-    found = pj.consensus(outlines, pixels.shape[:2], least_area=_LEAST_AREA)
+    outlines = [(shifted(one, model.calibration.boundary_shift) + 0.5) * scale - 0.5 for one in sampled.outlines]
+    found = pj.consensus(outlines, pixels.shape[:2], least_area=LEAST_AREA)
     evidence = resize(sampled.evidence, found.shape, order=1)
     verdict = model.calibration.judge(found, evidence, model.template.radius * scale.mean())
     measured = measure_draws(found, pixels, model.calibration.boundary_error * scale.mean(), pixel_size, rng)
@@ -121,13 +119,9 @@ def _observed(
     pixels: NDArray, probability: Any, model: MicrographModel, diameter: float | None, pixel_size: float | None
 ) -> NDArray:
     """What the model's texture sees, at the model's scale."""
-    zoom = pixel_size / model.pixel_size if pixel_size and model.pixel_size else 1.0
+    zoom = model.zoom * (pixel_size / model.pixel_size if pixel_size and model.pixel_size else 1.0)
     zoom = 2 * model.template.radius / diameter if diameter else zoom
     if probability is None:
         return zoomed(normalised(pixels, model.least_contrast), zoom)
-    if np.shape(probability) != pixels.shape[:2]:
-        raise ValueError(
-            f"The probability map has shape {np.shape(probability)}, but the image {pixels.shape[:2]}. "
-            "Give one value for each pixel."
-        )
-    return zoomed(checked(probability, 1, "The probability map"), zoom)
+    given = checked_map(probability, pixels.shape, "The probability map")
+    return zoomed(tempered_map(given, model.most_confidence), zoom)

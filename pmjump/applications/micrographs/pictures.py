@@ -1,0 +1,74 @@
+"""Pictures of a segmentation: the outlines over the image, and the chain in motion."""
+
+from pathlib import Path
+
+import imageio.v3 as iio
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.cm import ScalarMappable
+from matplotlib.collections import LineCollection
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from pmjump.applications.micrographs.intensity import normalised
+from pmjump.applications.micrographs.segment import Segmentation
+from pmjump.io.rois import pixel_borders
+
+_DPI = 100
+_MOST_NUMBERED = 300
+_FAINT_DRAWS = 8
+_FRAMES = 40
+
+
+def _canvas(image: NDArray, longest: float, margins: tuple[float, float]) -> Figure:
+    """The image, `longest` inches long, with inches of room below it and above."""
+    height, width = np.maximum(longest * np.array(image.shape[:2]) / max(image.shape[:2]), (0.5, 4.5))
+    total = height + sum(margins)
+    figure = Figure(figsize=(width, total), dpi=_DPI)
+    axes = figure.add_axes((0, margins[0] / total, 1, height / total))
+    shown = np.clip(normalised(image.astype(float)), 0, 1)
+    axes.imshow(shown if shown.shape[2:] == (3,) else np.atleast_3d(shown).mean(axis=2), cmap="gray", vmin=0, vmax=1)
+    axes.set_axis_off()
+    axes.autoscale(False)
+    return figure
+
+
+def _closed(outlines: NDArray) -> list[NDArray]:
+    present = outlines[~np.isnan(outlines[:, 0, 0])]
+    return list(np.concatenate([present, present[:, :1]], axis=1)[..., ::-1])
+
+
+def _drawn(result: Segmentation) -> NDArray:
+    outlines = result.posterior["posterior"]["objects_outline"].to_numpy()
+    return outlines.reshape(-1, *outlines.shape[2:])
+
+
+def write_overlay(path: Path, image: NDArray, result: Segmentation, name: str) -> None:
+    figure = _canvas(image, float(np.clip(max(image.shape[:2]) / 50, 9, 40)), (0.7, 0.45))
+    axes, colours, drawn = figure.axes[0], ScalarMappable(Normalize(0, 1), "spring"), _drawn(result)
+    for outlines in drawn[:: -(-len(drawn) // _FAINT_DRAWS)]:
+        axes.add_collection(LineCollection(_closed(outlines), colors="deepskyblue", linewidths=0.6, alpha=0.35))
+    borders = [np.vstack([border, border[:1]])[:, ::-1] for border in pixel_borders(result.labels)]
+    axes.add_collection(LineCollection(borders, colors=colours.to_rgba(result.objects["probability"]), linewidths=1.1))
+    if result.count <= _MOST_NUMBERED:
+        box = {"facecolor": "black", "alpha": 0.45, "pad": 0.6, "linewidth": 0}
+        for label, row, column in result.objects[["label", "row", "column"]].itertuples(index=False):
+            axes.text(column, row, label, color="white", size=6, ha="center", va="center", bbox=box, clip_on=True)
+    title = f"{name}: {result.count} objects (90% interval {result.low} to {result.high})"
+    axes.set_title(title, parse_math=False)
+    bar = figure.add_axes((0.25, 0.48 / figure.get_figheight(), 0.5, 0.12 / figure.get_figheight()))
+    figure.colorbar(colours, bar, orientation="horizontal", label="probability of the object; single draws in blue")
+    figure.savefig(path, format="png")
+
+
+def write_animation(path: Path, image: NDArray, result: Segmentation) -> None:
+    figure, drawn, frames = _canvas(image, 6, (0, 0.4)), _drawn(result), []
+    axes, canvas, length = figure.axes[0], FigureCanvasAgg(figure), result.posterior["posterior"].sizes["draw"]
+    axes.add_collection(lines := LineCollection([], colors="yellow", linewidths=1))
+    for index in range(0, len(drawn), -(-len(drawn) // _FRAMES)):
+        lines.set_segments(outlines := _closed(drawn[index]))
+        axes.set_title(f"chain {index // length}, draw {index % length}: {len(outlines)} outlines")
+        canvas.draw()
+        frames.append(np.array(canvas.buffer_rgba())[..., :3])
+    iio.imwrite(path, np.array(frames), extension=".gif", duration=150, loop=0)

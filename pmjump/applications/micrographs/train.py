@@ -1,0 +1,114 @@
+"""`train`: from labelled images to a model."""
+
+from collections.abc import Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+import pmjump as pj
+from pmjump.applications.micrographs.intensity import channels_of
+from pmjump.applications.micrographs.model import TEXTURES, MicrographModel, TextureKind
+from pmjump.applications.micrographs.sampling import Progress, SceneSampler, silent
+from pmjump.applications.micrographs.training_set import Tile, TrainingSet
+from pmjump.applications.micrographs.weighing import Weighing
+from pmjump.distributions.network_texture import DEFAULT_STEPS, NetworkTraining
+from pmjump.distributions.template import trace_labels
+
+_HELD_BACK = 0.3
+# The share of its steps that the network takes before it sees the held-back tiles.
+_STEPS_WITHOUT = 0.6
+# Weighing stops taking tiles at either of these, which bounds its time.
+_MOST_PIXELS, _MOST_OBJECTS = 2_000_000, 500
+_MAP_FLOOR = 0.05
+
+
+def train(
+    images: Sequence[ArrayLike],
+    labels: Sequence[ArrayLike],
+    *,
+    texture: TextureKind = "network",
+    probabilities: Sequence[ArrayLike] | None = None,
+    pixel_size: float | Sequence[float | None] | None = None,
+    steps: int = DEFAULT_STEPS,
+    names: Sequence[str] | None = None,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> MicrographModel:
+    """Fit the textures, the priors on shape and count, the temperature and the error bars.
+
+    Parameters
+    ----------
+    images
+        Each (rows, columns), or for a network also (rows, columns, channels).
+    labels
+        For each image: 0 on background, a number of its own on each object, and -1 where it is not labelled.
+    texture
+        "network", "independent", "pseudolikelihood", "gaussian", or "given" with `probabilities`.
+    probabilities
+        For each image, another tool's map from 0 to 1.
+    pixel_size
+        In micrometres, for all images or for each. They are rescaled to the median.
+    steps
+        Gradient steps of the network.
+    names
+        What messages call the images.
+    progress
+        Called with the stage of the work and the share of it that is done.
+    """
+    _require_arguments(images, labels, texture, probabilities, steps)
+    sizes = np.broadcast_to(np.array(pixel_size, dtype=object), len(images)).tolist()
+    if not all(size is None or 0 < size < np.inf for size in sizes):
+        raise ValueError(f"pixel_size must be a positive number, not {pixel_size}.")
+    names = names or [f"image {index}" for index in range(len(images))]
+    data, rng = TrainingSet.prepare(images, labels, probabilities, sizes, names), np.random.default_rng(seed)
+    template, tiles = _template(data), data.tiles(least=4)
+    # Tiles with objects come first, since only those can be weighed.
+    tiles = sorted((tiles[index] for index in rng.permutation(len(tiles))), key=lambda tile: tile.count == 0)
+    if texture == "network":
+        held_back = _within_budget(tiles[: max(1, round(_HELD_BACK * len(tiles)))])
+        training, taken = NetworkTraining(channels_of(images[0]), steps, seed), count(1)
+
+        def advance(on: Sequence[Tile], number: int) -> pj.Texture:
+            return training.advance(*_columns(on), number, lambda: progress("training", next(taken) / steps))
+
+        first_steps = round(_STEPS_WITHOUT * steps)
+        weighed = advance(tiles[len(held_back) :] or tiles, first_steps)
+        fitted = advance(data.images, steps - first_steps)
+    else:
+        # These textures have too few parameters to remember an image, so nothing need be held back.
+        held_back = _within_budget(tiles)
+        fitted = pj.GivenTexture(_MAP_FLOOR) if texture == "given" else TEXTURES[texture].fit(*_columns(data.images))
+        weighed = fitted
+    weighting, calibration = Weighing(SceneSampler(weighed, template), held_back, data.density, rng, progress).fit()
+    return MicrographModel(fitted, template, weighting, data.density, calibration, **data.scaling)
+
+
+def _require_arguments(images: Any, labels: Any, texture: str, probabilities: Any, steps: int) -> None:
+    if texture not in TEXTURES:
+        raise ValueError(f"texture must be one of {list(TEXTURES)}, not {texture!r}.")
+    if not len(images) or np.ndim(images[0]) < 2 or len(labels) != len(images):
+        raise ValueError("Give a list of images and an equally long list of label images, even for one image.")
+    if (probabilities is not None) != (texture == "given") or (texture == "given" and len(probabilities) != len(images)):
+        raise ValueError("The texture 'given' needs a probability map for each image, and no other texture takes any.")
+    if texture not in ("network", "given") and channels_of(images[0]) > 1:
+        raise ValueError(f"The texture {texture!r} takes one channel. Choose a channel, or the texture 'network'.")
+    if steps < 2:
+        raise ValueError(f"steps must be at least 2, not {steps}.")
+
+
+def _template(data: TrainingSet) -> pj.Template:
+    outlines = [outline for image in data.images for outline in trace_labels(np.maximum(image.labels, 0), True)]
+    if len(outlines) < 2:
+        raise ValueError("Fewer than 2 labelled objects are clear of the frame, so shapes cannot be learned. Label more.")
+    return pj.Template.from_outlines(outlines, mirror=True)
+
+
+def _columns(tiles: Sequence[Tile]) -> tuple[list[Any], list[Any]]:
+    return [tile.pixels for tile in tiles], [tile.labels for tile in tiles]
+
+
+def _within_budget(tiles: list[Tile]) -> list[Tile]:
+    spent = np.cumsum([max(tile.labels.size / _MOST_PIXELS, tile.count / _MOST_OBJECTS) for tile in tiles])
+    return tiles[: 1 + int(np.searchsorted(spent, 1.0))]

@@ -1,0 +1,103 @@
+"""Labelled images, checked, brought to one scale and cut into tiles."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise, product
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from skimage.measure import label as connected_pieces
+
+from pmjump.applications.micrographs import intensity
+
+# Objects are rescaled to a median radius in this range, which the textures' reach suits.
+_RADII = (4.0, 16.0)
+_LARGEST_TILE = 512
+_LEAST_OBJECTS = 3
+
+
+@dataclass(frozen=True)
+class Tile:
+    pixels: NDArray
+    labels: NDArray
+
+    @property
+    def count(self) -> int:
+        return int(self.labels.max(initial=0))
+
+    def cut(self, rows: int, columns: int) -> list["Tile"]:
+        edges = (np.linspace(0, n, parts + 1).astype(int) for n, parts in zip(self.labels.shape, (rows, columns), strict=True))
+        boxes = product(*([slice(*ends) for ends in pairwise(along)] for along in edges))
+        return [Tile(self.pixels[box], _numbered(self.labels[box])) for box in boxes if self.labels[box].max() >= 0]
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """`scaling` holds the fields of `MicrographModel` that bring another image to the tiles' scale."""
+
+    images: list[Tile]
+    scaling: dict[str, Any]
+
+    @classmethod
+    def prepare(
+        cls,
+        images: Sequence[ArrayLike],
+        labels: Sequence[ArrayLike],
+        probabilities: Sequence[ArrayLike] | None,
+        pixel_sizes: Sequence[float | None],
+        names: Sequence[str],
+    ) -> "TrainingSet":
+        channels = intensity.channels_of(images[0])
+        pixels = [intensity.checked(image, channels, name) for image, name in zip(images, names, strict=True)]
+        numbered = [_checked_labels(one, x.shape, name) for one, x, name in zip(labels, pixels, names, strict=True)]
+        scaling: dict[str, Any] = {}
+        if probabilities is None:
+            contrasts = [intensity.contrast(x) for x, one in zip(pixels, numbered, strict=True) if one.max() > 0]
+            scaling["least_contrast"] = 0.5 * np.quantile(contrasts or [0.0], 0.1, axis=0)
+            pixels = [intensity.normalised(x, scaling["least_contrast"]) for x in pixels]
+        else:
+            maps = [
+                intensity.checked_map(one, x.shape, f"The probability map of {name}")
+                for one, x, name in zip(probabilities, pixels, names, strict=True)
+            ]
+            scaling["most_confidence"] = float(np.median([intensity.confidence(one) for one in maps]))
+            pixels = [intensity.tempered_map(one, scaling["most_confidence"]) for one in maps]
+
+        known = [size for size in pixel_sizes if size]
+        scaling["pixel_size"] = float(np.median(known)) if known else None
+        zooms = [size / scaling["pixel_size"] if size else 1.0 for size in pixel_sizes]
+        areas = np.concatenate([z**2 * np.bincount(x[x > 0])[1:] for z, x in zip(zooms, numbered, strict=True)])
+        if len(areas) < _LEAST_OBJECTS:
+            raise ValueError(f"The labels hold {len(areas)} objects, and training needs {_LEAST_OBJECTS}. Label more.")
+        radius = np.sqrt(np.median(areas) / np.pi)
+        zoom = scaling["zoom"] = float(np.clip(radius, *_RADII) / radius)
+        scaled = [
+            Tile(intensity.zoomed(x, zoom * own), _numbered(intensity.zoomed(one, zoom * own, is_labels=True)))
+            for x, one, own in zip(pixels, numbered, zooms, strict=True)
+        ]
+        return cls(scaled, scaling)
+
+    @property
+    def density(self) -> float:
+        return sum(image.count for image in self.images) / sum(int((image.labels >= 0).sum()) for image in self.images)
+
+    def tiles(self, least: int) -> list[Tile]:
+        """Parts of moderate size, and quarters of those if there would be fewer than `least`."""
+        tiles = [tile for x in self.images for tile in x.cut(*(-(-n // _LARGEST_TILE) for n in x.labels.shape))]
+        if len(tiles) >= least:
+            return tiles
+        return [part for tile in tiles for part in tile.cut(*(1 + (n >= 32) for n in tile.labels.shape))]
+
+
+def _numbered(labels: NDArray) -> NDArray:
+    return np.where(labels < 0, -1, connected_pieces(np.maximum(labels, 0)))
+
+
+def _checked_labels(labels: ArrayLike, shape: tuple[int, ...], name: str) -> NDArray:
+    values = np.asarray(labels)
+    if values.shape != shape[:2]:
+        raise ValueError(f"{name} has shape {shape[:2]}, but its labels {values.shape}. They must match pixel for pixel.")
+    if not (np.isfinite(values) & (values == np.round(values.astype(float)))).all():
+        raise ValueError(f"The labels of {name} must be whole numbers: 0 for background, and one for each object.")
+    return _numbered(values.astype(np.int64))

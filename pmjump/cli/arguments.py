@@ -1,0 +1,56 @@
+"""The command line's options."""
+
+import argparse
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+from pmjump import __version__
+
+_TEXTURES = ("network", "independent", "pseudolikelihood", "gaussian", "given")
+
+
+def _at_least[T: (int, float)](kind: type[T], least: float, wanted: str) -> Callable[[str], T]:
+    def number(text: str) -> T:
+        if not least <= kind(text) < math.inf:
+            raise argparse.ArgumentTypeError(f"must be {wanted}, not {text}")
+        return kind(text)
+
+    return number
+
+
+_natural, _several = _at_least(int, 0, "0 or more"), _at_least(int, 2, "2 or more")
+_positive = _at_least(float, math.ulp(0), "a positive number")
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(prog="pmjump", description="Count, outline and measure objects, with error bars.")
+    top.add_argument("--version", action="version", version=f"pmjump {__version__}")
+    commands = top.add_subparsers(dest="command", required=True)
+
+    def command(name: str, summary: str) -> Callable[..., object]:
+        add = commands.add_parser(name, help=summary, description=summary).add_argument
+        add("--seed", type=_natural, default=0, help="the same seed gives the same results (default 0)")
+        if name != "demo":
+            add("--channel", type=_natural, help="use only this channel, counted from 0")
+            add("--pixel-size", type=_positive, metavar="UM", help="in micrometres; by default, what a TIFF states")
+            add("--overwrite", action="store_true", help="replace files that would otherwise be kept")
+        return add
+
+    add = command("demo", "segment a simulated micrograph and a photograph of coins")
+    add("--out", type=Path, default=Path("pmjump-demo"), metavar="DIR", help="default: pmjump-demo")
+
+    add = command("train", "fit a model to labelled images")
+    add("folder", type=Path, metavar="FOLDER", help="images NAME.*, each with its labels NAME_labels.*")
+    add("--out", type=Path, required=True, metavar="MODEL", help="the model file to write")
+    add("--texture", choices=_TEXTURES, default="network", help="default: network; 'given' reads maps NAME_prob.*")
+    add("--steps", type=_several, default=argparse.SUPPRESS, help="gradient steps of the network")
+
+    add = command("segment", "find the objects in images")
+    add("images", type=Path, nargs="+", metavar="IMAGE", help="image files, or folders of them")
+    add("--out", type=Path, required=True, metavar="DIR", help="the folder for the results")
+    add("--model", type=Path, help="from pmjump train; without one, objects must stand out by brightness")
+    add("--diameter", type=_positive, metavar="PIXELS", help="of a typical object")
+    add("--draws", type=_several, default=argparse.SUPPRESS, help="draws in each of the four chains")
+    add("--animate", action="store_true", help="also write NAME_chain.gif")
+    return top

@@ -1,0 +1,28 @@
+"""ImageJ regions of interest that hold exactly the pixels of a labelling."""
+
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import roifile
+from numpy.typing import NDArray
+from scipy import ndimage
+from skimage.measure import find_contours
+
+
+def pixel_borders(labels: NDArray) -> list[NDArray]:
+    """For each label from 1, a (row, column) polygon around its pixels. Labels must be in one piece, without holes."""
+    borders = []
+    for label, box in enumerate(ndimage.find_objects(labels), start=1):
+        contours = find_contours(np.pad(labels[box] == label, 1), 0.5, fully_connected="high")
+        borders.append(max(contours, key=len)[:-1] + np.array([box[0].start - 1, box[1].start - 1]))
+    return borders
+
+
+def write_rois(path: Path, labels: NDArray) -> None:
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for label, border in enumerate(pixel_borders(labels), start=1):
+            # ImageJ puts a pixel's corner, not its centre, at the integers.
+            roi = roifile.ImagejRoi.frompoints(border[:, ::-1] + 0.5, name=str(label))
+            roi.roitype = roifile.ROI_TYPE.POLYGON
+            archive.writestr(f"{label}.roi", roi.tobytes())
