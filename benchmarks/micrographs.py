@@ -40,7 +40,9 @@ def tuned_watershed(model, train, test):
 
     known = ratios(train[0])
     grid = [(level, radius) for level in (0.1, 0.3, 0.5, 0.7, 0.9) for radius in (1, 1.5, 2, 2.5)]
-    return labelled(ratios(test[0]), *max(grid, key=lambda at: f1_score(zip(train[1], labelled(known, *at), strict=True))))
+    return labelled(
+        ratios(test[0]), *max(grid, key=lambda at: f1_score(zip(train[1], labelled(known, *at), strict=True)))
+    )
 
 
 def object_rows(truth, result):
@@ -88,7 +90,9 @@ def run(name, texture, folder, models):
         results.append(pj.segment(image, model, probability=probability if texture == "given" else None))
         seconds.append(time.process_time() - start)
     figures |= {"F1": f1_score(zip(test[1], (r.labels for r in results), strict=True)), "CPU s": np.median(seconds)}
-    images = pd.DataFrame({"truth": [x.max() for x in test[1]], "low": [r.low for r in results], "high": [r.high for r in results]})
+    images = pd.DataFrame(
+        {"truth": [x.max() for x in test[1]], "low": [r.low for r in results], "high": [r.high for r in results]}
+    )
     if texture == "network":
         peer = tuned_watershed(model, train, test)
         figures["watershed's F1"] = f1_score(zip(test[1], peer, strict=True))

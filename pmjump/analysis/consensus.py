@@ -176,7 +176,9 @@ def consensus(draws: Sequence[NDArray] | NDArray, shape: tuple[int, int], *, lea
     groups, sizes = np.unique(owner[owner >= 0], return_counts=True)
     order = np.argsort(-sizes, kind="stable")
     owner[owner >= 0] = np.argsort(order)[np.searchsorted(groups, owner[owner >= 0])]
-    by_draw = sparse.csr_array((np.ones(len(draw), np.float32), (draw, np.arange(len(draw)))), shape=(len(draws), len(draw)))
+    by_draw = sparse.csr_array(
+        (np.ones(len(draw), np.float32), (draw, np.arange(len(draw)))), shape=(len(draws), len(draw))
+    )
     covering = np.bincount((by_draw @ masks).indices, minlength=masks.shape[1]).reshape(shape) / len(draws)
     area, cover = np.diff(masks.indptr), _mean_masks(owner, masks)
     return Consensus(shape, outlines, draw, owner, area, len(draws), sizes[order] / len(draws), cover, covering)

@@ -26,7 +26,9 @@ def train(display: Display, folder: Path, out: Path, **options: Any) -> None:
     if unlabelled:
         display.say(f"Passed over, for having no labels: {', '.join(path.name for path in unlabelled)}")
     diameter = 2 * model.template.radius / model.zoom
-    display.say(f"Wrote {out}: texture {model.kind}, from {len(used)} images, for objects about {diameter:.0f} pixels wide")
+    display.say(
+        f"Wrote {out}: texture {model.kind}, from {len(used)} images, for objects about {diameter:.0f} pixels wide"
+    )
 
 
 def segment(

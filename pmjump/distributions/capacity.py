@@ -52,7 +52,5 @@ def _most_generous_parameters(count: Formula, outside: Sequence[Variable]) -> li
     try:
         draws = [sampler(rng) for _ in range(_HYPERPRIOR_DRAWS)]
     except NotImplementedError:
-        raise ValueError(
-            "The count prior depends on a variable that cannot be drawn. Give max_count."
-        ) from None
+        raise ValueError("The count prior depends on a variable that cannot be drawn. Give max_count.") from None
     return max(draws, key=lambda draw: draw[0])[1:]

@@ -19,9 +19,9 @@ from pytensor.graph.replace import vectorize_graph
 from pmjump.distributions.python_rv import PythonRV
 from pmjump.distributions.template import Template
 from pmjump.ops.cutting import CutAlong, Divide, Unite
-from pmjump.ops.polygons import IsSimple
 from pmjump.ops.graphs import as_data
 from pmjump.ops.harmonics import Analyse, Synthesise, harmonic_table, unit_roots
+from pmjump.ops.polygons import IsSimple
 
 _LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
 
@@ -181,7 +181,9 @@ def _coordinates(op: ClosedCurveRV, rv: Variable) -> Transform:
 
 
 def _unbatched(op: ClosedCurveRV, parameters: Sequence[Variable]) -> list[Variable]:
-    return [p[(0,) * (p.ndim - ndim)] if p.ndim > ndim else p for p, ndim in zip(parameters, op.ndims_params, strict=True)]
+    return [
+        p[(0,) * (p.ndim - ndim)] if p.ndim > ndim else p for p, ndim in zip(parameters, op.ndims_params, strict=True)
+    ]
 
 
 @_logprob.register(ClosedCurveRV)

@@ -118,7 +118,8 @@ class TextureLaw:
         )
         return total - self.overlap * pt.maximum((covered + pt.maximum(core, 0)).max(), 0) * shared
 
-    def draw(self, rng: np.random.Generator, size: int, scene: NDArray, frame: NDArray, *_: NDArray) -> NDArray:
+    def draw(self, rng: np.random.Generator, size: int, *parameters: NDArray) -> NDArray:
+        scene, frame = parameters[:2]
         inside = coverage(self.layout.split(self.layout.unpack(scene))[self.mark], tuple(frame.astype(int))) > 0
         return np.stack([self.texture.simulate(rng, inside) for _ in range(size)])
 
@@ -139,7 +140,9 @@ class GibbsTextureRV(PythonRV):
             return None
         outline, (_, _, log_radius, spread) = _outline_prior(scene, self.law.mark)
         _, covered, core = self.law.evidence(image, parameters)
-        return Births(**{self.law.mark: led_by(covered + pt.maximum(core, 0), outline.law, *fixed([log_radius, spread]))})
+        return Births(
+            **{self.law.mark: led_by(covered + pt.maximum(core, 0), outline.law, *fixed([log_radius, spread]))}
+        )
 
 
 def _outline_prior(scene: Any, mark: str) -> tuple[ClosedCurveRV, list[Variable]]:
@@ -224,10 +227,14 @@ class GibbsTexture(Distribution):
         if not (overlap == 0 or overlap >= 1):
             raise ValueError(f"With overlap={overlap}, copies would stack on every object. Use 1 or more.")
         low, high, _, _ = _outline_prior(scene, curves[0])[1]
-        law = TextureLaw(texture if isinstance(texture, Remembered) else Remembered(texture), scene.layout, curves[0], overlap)
+        law = TextureLaw(
+            texture if isinstance(texture, Remembered) else Remembered(texture), scene.layout, curves[0], overlap
+        )
         return GibbsTextureRV.create(law, [scene, pt.round(low + high + 1), *settings])
 
 
 @_logprob.register(GibbsTextureRV)
-def _log_density(op: GibbsTextureRV, values: Sequence[Variable], rng: Any, size: Any, *parameters: Any, **_: Any) -> Any:
+def _log_density(
+    op: GibbsTextureRV, values: Sequence[Variable], rng: Any, size: Any, *parameters: Any, **_: Any
+) -> Any:
     return op.law.log_density(values[0], parameters)

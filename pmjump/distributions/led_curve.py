@@ -66,4 +66,6 @@ class LedCurveLaw(CurveLaw):
 def led_by(evidence: Variable, prior: CurveLaw, log_radius: Variable, spread: Variable) -> Any:
     """A distribution with the prior's shapes, and with centres and sizes where the evidence is."""
     lowest, step = log_radius - _REACH_IN_SPREADS * spread, 2 * _REACH_IN_SPREADS * spread / _SIZES
-    return ClosedCurveRV.create(LedCurveLaw(prior.template), [PythonOp(_table, 1)(evidence, lowest, step), lowest, step])
+    return ClosedCurveRV.create(
+        LedCurveLaw(prior.template), [PythonOp(_table, 1)(evidence, lowest, step), lowest, step]
+    )

@@ -12,8 +12,7 @@ import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.logprob.abstract import MeasurableOp
-from pymc.pytensorf import compile as compile_with_updates
-from pymc.pytensorf import find_rng_nodes, reseed_rngs
+from pymc.pytensorf import compile as compile_with_updates, find_rng_nodes, reseed_rngs
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import vectorize_graph
@@ -52,9 +51,7 @@ def require_distribution(candidate: Any, role: str) -> None:
     if not (isinstance(candidate, Variable) and isinstance(candidate.owner_op, MeasurableOp)):
         raise TypeError(f"{role} must be a PyMC distribution such as pm.Poisson.dist(3), not {candidate!r}.")
     if candidate in model_variables():
-        raise ValueError(
-            f"{role} is the model variable {candidate.name!r}. Create it with .dist() and no name."
-        )
+        raise ValueError(f"{role} is the model variable {candidate.name!r}. Create it with .dist() and no name.")
 
 
 def outside_variables(outputs: Sequence[Variable]) -> list[Variable]:
@@ -63,8 +60,7 @@ def outside_variables(outputs: Sequence[Variable]) -> list[Variable]:
     return [
         variable
         for variable in ancestors(outputs, blockers=registered)
-        if variable in registered
-        or (isinstance(variable, SharedVariable) and isinstance(variable.type, TensorType))
+        if variable in registered or (isinstance(variable, SharedVariable) and isinstance(variable.type, TensorType))
     ]
 
 
@@ -74,9 +70,7 @@ def static_shape(distribution: Variable, name: str) -> tuple[int, ...]:
         try:
             [shape] = pm.pytensorf.constant_fold([distribution.shape])
         except pm.exceptions.NotConstantValueError:
-            raise ValueError(
-                f"The shape of mark {name!r} is not fixed. Give its distribution shape=."
-            ) from None
+            raise ValueError(f"The shape of mark {name!r} is not fixed. Give its distribution shape=.") from None
     return tuple(int(length) for length in shape)
 
 
@@ -102,15 +96,11 @@ class Marks:
             require_distribution(original, role)
             # One distribution object may serve two marks; each then needs a generator of its own.
             distribution = _with_own_generators(original, earlier)
-            column = Column(
-                name, columns[-1].stop if columns else 0, static_shape(distribution, name), original.dtype
-            )
+            column = Column(name, columns[-1].stop if columns else 0, static_shape(distribution, name), original.dtype)
             values[name] = earlier[original] = pt.tensor(name, dtype=column.dtype, shape=column.shape)
             columns.append(column)
             distributions.append(distribution)
-        formula, outside = Formula.enclose(
-            list(values.values()), distributions, outside_variables(distributions)
-        )
+        formula, outside = Formula.enclose(list(values.values()), distributions, outside_variables(distributions))
         return cls(Layout(tuple(columns)), formula), outside
 
     def log_density(self, values: Mapping[str, Variable], outside: Sequence[Variable]) -> Variable:
@@ -136,11 +126,7 @@ class Marks:
             if given and column.name in given:
                 values = given[column.name]
             else:
-                values = (
-                    self._samplers[position](rng, size, list(drawn.values()), outside)
-                    if size
-                    else np.empty(0)
-                )
+                values = self._samplers[position](rng, size, list(drawn.values()), outside) if size else np.empty(0)
             drawn[column.name] = np.reshape(values, (size, *column.shape)).astype(column.dtype)
         return drawn
 
@@ -150,10 +136,7 @@ class Marks:
     @cached_property
     def _samplers(self) -> list[Callable[..., Any]]:
         arguments, captured = self.formula.arguments, self.formula.captured
-        return [
-            _mark_sampler(rv, arguments[:position], captured)
-            for position, rv in enumerate(self.formula.outputs)
-        ]
+        return [_mark_sampler(rv, arguments[:position], captured) for position, rv in enumerate(self.formula.outputs)]
 
     def __getstate__(self) -> dict[str, Any]:
         return {"layout": self.layout, "formula": self.formula}
@@ -163,9 +146,7 @@ def _with_own_generators(distribution: Variable, earlier: dict[Variable, Variabl
     blockers = model_variables() | (earlier.keys() - {distribution})
     upstream = set(ancestors([distribution], blockers=blockers))
     replacements = {parent: value for parent, value in earlier.items() if parent in upstream - {distribution}}
-    replacements |= {
-        rng: pt.random.shared_rng(seed=None) for rng in find_rng_nodes([distribution]) if rng in upstream
-    }
+    replacements |= {rng: pt.random.shared_rng(seed=None) for rng in find_rng_nodes([distribution]) if rng in upstream}
     return substitute([distribution], replacements)[0]
 
 
@@ -182,9 +163,7 @@ def _mark_sampler(
     else:
         # Symbolic distributions do not vectorise reliably.
         one = Sampler([*earlier, *captured], [distribution])
-        return lambda rng, _, drawn, outside: [
-            one(rng, *row, *outside)[0] for row in zip(*drawn, strict=True)
-        ]
+        return lambda rng, _, drawn, outside: [one(rng, *row, *outside)[0] for row in zip(*drawn, strict=True)]
     many = Sampler([size, *batches, *captured], [batched])
     return lambda rng, count, drawn, outside: many(rng, count, *drawn, *outside)[0]
 
@@ -194,9 +173,7 @@ class Sampler:
 
     def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
         self._generators = find_rng_nodes(list(outputs))
-        self._function = compile_with_updates(
-            list(inputs), list(outputs), mode=INTERPRETED, on_unused_input="ignore"
-        )
+        self._function = compile_with_updates(list(inputs), list(outputs), mode=INTERPRETED, on_unused_input="ignore")
 
     def __call__(self, rng: Any, *inputs: Any) -> list[NDArray]:
         if self._generators:

@@ -42,7 +42,9 @@ class NetworkTraining:
         self, images: Sequence[NDArray], labels: Sequence[NDArray], steps: int, progress: Callable[[], object]
     ) -> "NetworkTexture":
         layers = [
-            np.concatenate([_depths(label, self.rim), [label >= 0], np.moveaxis(np.atleast_3d(image), -1, 0)], dtype=np.float32)
+            np.concatenate(
+                [_depths(label, self.rim), [label >= 0], np.moveaxis(np.atleast_3d(image), -1, 0)], dtype=np.float32
+            )
             for image, label in zip(images, labels, strict=True)
         ]
         # Crops are centred on labelled pixels, and a third of them on objects, which may be rare.

@@ -45,17 +45,13 @@ class PythonRV(RandomVariable):
         *parameters, size = parameters_and_size
         cores = [p.shape[p.ndim - ndim :] for p, ndim in zip(parameters, self.ndims_params, strict=True)]
         if size is None:
-            size = np.broadcast_shapes(
-                *(p.shape[: p.ndim - len(c)] for p, c in zip(parameters, cores, strict=True))
-            )
+            size = np.broadcast_shapes(*(p.shape[: p.ndim - len(c)] for p, c in zip(parameters, cores, strict=True)))
         if all(p.size == prod(core) for p, core in zip(parameters, cores, strict=True)):
             shared = [p.reshape(core) for p, core in zip(parameters, cores, strict=True)]
             together = self.law.draw(rng, prod(size), *shared)
             return together.reshape(*size, *together.shape[1:])
         parameters = [np.broadcast_to(p, (*size, *core)) for p, core in zip(parameters, cores, strict=True)]
-        draws = [
-            self.law.draw(rng, 1, *(p[(*index, ...)] for p in parameters)) for index in np.ndindex(*size)
-        ]
+        draws = [self.law.draw(rng, 1, *(p[(*index, ...)] for p in parameters)) for index in np.ndindex(*size)]
         return np.reshape(draws, (*size, *draws[0].shape[1:]))
 
     def __str__(self) -> str:

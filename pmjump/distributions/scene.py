@@ -89,9 +89,7 @@ class SceneVariable(TensorVariable):
         """
         return sum_objects(self.layout, self.layout.objects(self), function, over, window)
 
-    def sum_pairs(
-        self, function: Callable[..., Any], *, window: Callable[..., Any] | None = None
-    ) -> Variable:
+    def sum_pairs(self, function: Callable[..., Any], *, window: Callable[..., Any] | None = None) -> Variable:
         """Sum the symmetric ``function(a, b)`` over unordered pairs of objects, whose marks are ``a.name``.
 
         With a `window`, as in `sum`, only pairs whose windows meet count.
@@ -173,9 +171,7 @@ class Scene(Distribution):
     ) -> SceneVariable:
         require_distribution(count, "count")
         if count.ndim or count.dtype.startswith("float"):
-            raise ValueError(
-                "count must be a scalar distribution on the integers, such as pm.Poisson.dist(3)."
-            )
+            raise ValueError("count must be a scalar distribution on the integers, such as pm.Poisson.dist(3).")
         if not marks or {"count", "slot"} & marks.keys():
             raise ValueError("A scene needs at least one mark, and none may be called 'count' or 'slot'.")
         count_formula, of_count = Formula.enclose([], [count], outside_variables([count]))
@@ -185,9 +181,7 @@ class Scene(Distribution):
         if interaction is not None:
             pairs, of_pairs = pair_formula(mark_priors.layout, interaction, interaction_window)
             refuse_free_parameters([*of_count, *of_marks, *of_pairs])
-        prior = ScenePrior(
-            count_formula, mark_priors, pairs, choose_capacity(count_formula, of_count, max_count)
-        )
+        prior = ScenePrior(count_formula, mark_priors, pairs, choose_capacity(count_formula, of_count, max_count))
         scene = SceneRV.create(prior, [pt.constant(prior.capacity), *of_count, *of_marks, *of_pairs])
         scene.__class__ = SceneVariable
         return scene
@@ -224,13 +218,9 @@ def _packed(prior: ScenePrior, observed: Mapping[str, Any]) -> np.ndarray:
     count = len(arrays[layout.names[0]])
     for column in layout.columns:
         if arrays[column.name].shape != (count, *column.shape) or not np.isfinite(arrays[column.name]).all():
-            raise ValueError(
-                f"Mark {column.name!r} must be finite, with shape {(count, *column.shape)}."
-            )
+            raise ValueError(f"Mark {column.name!r} must be finite, with shape {(count, *column.shape)}.")
     if count > prior.capacity:
-        raise ValueError(
-            f"{count} objects were given, but the scene has {prior.capacity} slots. Raise max_count."
-        )
+        raise ValueError(f"{count} objects were given, but the scene has {prior.capacity} slots. Raise max_count.")
     return layout.pack(layout.join(arrays), prior.capacity)
 
 
@@ -247,14 +237,10 @@ def _record(model: Any, name: str, scene: SceneVariable, dims: Mapping[str, str 
     model.add_coord(slot, range(prior.capacity))
     slots = PaddedRows()(objects, prior.capacity)
     for column in prior.layout.columns:
-        axes = dims.get(
-            column.name, [f"{name}_{column.name}_dim_{axis}" for axis in range(len(column.shape))]
-        )
+        axes = dims.get(column.name, [f"{name}_{column.name}_dim_{axis}" for axis in range(len(column.shape))])
         axes = [axes] if isinstance(axes, str) else list(axes)
         if len(axes) != len(column.shape):
-            raise ValueError(
-                f"Mark {column.name!r} has shape {column.shape}, which does not fit dims {axes}."
-            )
+            raise ValueError(f"Mark {column.name!r} has shape {column.shape}, which does not fit dims {axes}.")
         for axis, length in zip(axes, column.shape, strict=True):
             if axis not in model.coords:
                 model.add_coord(axis, range(length))
@@ -262,9 +248,7 @@ def _record(model: Any, name: str, scene: SceneVariable, dims: Mapping[str, str 
 
 
 @_logprob.register(SceneRV)
-def _log_density(
-    op: SceneRV, values: Sequence[Variable], rng: Any, size: Any, *parameters: Any, **_: Any
-) -> Any:
+def _log_density(op: SceneRV, values: Sequence[Variable], rng: Any, size: Any, *parameters: Any, **_: Any) -> Any:
     return op.law.log_density(values[0], parameters)
 
 

@@ -64,9 +64,7 @@ class ScenePrior:
         of_count, of_marks, _ = self.divide(parameters)
         count = int(self._count_sampler(rng, *of_count)[0])
         if count > self.capacity:
-            raise SceneFullError(
-                f"The prior drew {count} objects into {self.capacity} slots. Raise max_count."
-            )
+            raise SceneFullError(f"The prior drew {count} objects into {self.capacity} slots. Raise max_count.")
         rows = self.marks.draw_rows(rng, count, of_marks)
         if self.interaction is not None:
             rows = self._equilibrate(rng, rows, parameters, _SWEEPS)
@@ -101,9 +99,7 @@ class ScenePrior:
             terms = pt.where((own_ends[low] <= ends[low + 1]) & (ends[low] <= own_ends[low + 1]), terms, 0.0)
         return Sampler([row, rows, *outside], [pt.broadcast_to(terms, rows.shape[:1]).sum()])
 
-    def _equilibrate(
-        self, rng: np.random.Generator, rows: NDArray, parameters: Sequence[Any], sweeps: int
-    ) -> NDArray:
+    def _equilibrate(self, rng: np.random.Generator, rows: NDArray, parameters: Sequence[Any], sweeps: int) -> NDArray:
         """Bring in the interaction by births, deaths and replacements from the prior (Geyer and Møller, 1994)."""
         of_count, of_marks, of_interaction = self.divide(parameters)
         log_probability = self._count_sampler(rng, *of_count)[2]

@@ -46,19 +46,13 @@ def sum_objects(
     if len(over) > 2 or (window is not None and not over):
         raise ValueError("over= takes one or two named axes of coordinates, and a window needs them.")
     if shared := marks.keys() & over.keys():
-        raise ValueError(
-            f"{sorted(shared)} names both a mark and a coordinate. Rename the coordinate in over=."
-        )
+        raise ValueError(f"{sorted(shared)} names both a mark and a coordinate. Rename the coordinate in over=.")
     axes = [_axis(name, values, must_be_sorted=window is not None) for name, values in over.items()]
     if window is None:
         grid = axes if len(axes) < 2 else [axes[0][:, None], axes[1][None, :]]
         term = _term(function, marks | dict(zip(over, grid, strict=True)))
         if axes:
-            term = (
-                pt.broadcast_arrays(term, *grid)[0]
-                if term.ndim < len(axes) or any(term.broadcastable)
-                else term
-            )
+            term = pt.broadcast_arrays(term, *grid)[0] if term.ndim < len(axes) or any(term.broadcastable) else term
         formula, outside = Formula.enclose(list(marks.values()), [term])
         [terms] = formula(list(layout.split(objects).values()), outside)
         total = terms.sum(axis=0) if terms.ndim > term.ndim else terms * objects.shape[0]
@@ -107,9 +101,7 @@ def _term(function: Callable[..., Any], values: Mapping[str, Variable]) -> Varia
 def _axis(name: str, values: Any, must_be_sorted: bool) -> Variable:
     axis = pt.as_tensor(values if isinstance(values, Variable) else np.asarray(values, dtype=float))
     if axis.ndim != 1:
-        raise ValueError(
-            f"Coordinate {name!r} has {axis.ndim} axes. Give one vector of coordinates for each axis."
-        )
+        raise ValueError(f"Coordinate {name!r} has {axis.ndim} axes. Give one vector of coordinates for each axis.")
     if not must_be_sorted:
         return axis.astype("float64")
     message = f"Coordinate {name!r} must be finite and in increasing order for a window. Sort the data by it."

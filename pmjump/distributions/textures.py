@@ -271,5 +271,7 @@ class GivenTexture(Texture):
         return np.log(2 * np.array([1 - probability, probability]))
 
     def simulate(self, rng: np.random.Generator, inside: NDArray) -> NDArray:
-        drawn = np.where(rng.random(inside.shape) < 2 * self.floor, rng.random(inside.shape), rng.beta(2, 1, inside.shape))
+        drawn = np.where(
+            rng.random(inside.shape) < 2 * self.floor, rng.random(inside.shape), rng.beta(2, 1, inside.shape)
+        )
         return np.where(inside, drawn, 1 - drawn)

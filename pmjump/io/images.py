@@ -41,7 +41,9 @@ def _read_tiff(path: Path) -> Image:
         if micrometres is None and page.resolutionunit == tifffile.RESUNIT.CENTIMETER:
             micrometres = 1e4
         across, down = page.resolution
-        return Image(pixels, micrometres / across if micrometres and across and np.isclose(across, down, rtol=0.01) else None)
+        return Image(
+            pixels, micrometres / across if micrometres and across and np.isclose(across, down, rtol=0.01) else None
+        )
 
 
 def _read(path: Path, keep_palette: bool = False) -> Image:
@@ -57,7 +59,7 @@ def _read(path: Path, keep_palette: bool = False) -> Image:
         with iio.imopen(path, "r", plugin="pillow") as file:
             _require_size(file.properties(index=0).shape)
             indexed = keep_palette and file.metadata(index=0)["mode"] == "P"
-            return Image(np.asarray(file.read(index=0, mode="P" if indexed else None)), None)
+            return Image(iio.imread(path, plugin="pillow", index=0, mode="P" if indexed else None), None)
     except Exception as error:
         raise ValueError(f"{path} cannot be read as an image: {error}. Formats: {', '.join(SUFFIXES)}.") from error
 

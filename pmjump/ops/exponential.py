@@ -64,7 +64,7 @@ def vectorised_log(x: float) -> float:
     series = 0.0
     for coefficient in _LOG_SERIES:
         series = series * (ratio * ratio) + coefficient
-    result = doublings * _LOG_2_HIGH + (ratio * series + doublings * _LOG_2_LOW)
+    result: float = doublings * _LOG_2_HIGH + (ratio * series + doublings * _LOG_2_LOW)
     result = result if x < np.inf else x
     result = -np.inf if x == 0.0 else result
     return np.nan if x < 0.0 else float(result)

@@ -230,6 +230,14 @@ def inset(outline: Any, share: Any) -> Any:
     return (ahead + outline + behind) / 3 + scales * pt.stack([chords[:, 1], -chords[:, 0]], axis=1)
 
 
+def shifted(outlines: NDArray, distances: NDArray | float) -> NDArray:
+    """Each outline moved outwards along its normals, or inwards by at most half of its radius."""
+    radii = np.linalg.norm(outlines - outlines.mean(axis=1, keepdims=True), axis=-1).mean(axis=1)
+    chords = np.roll(outlines, -1, axis=1) - np.roll(outlines, 1, axis=1)
+    normals = chords[..., ::-1] * [-1, 1] / np.linalg.norm(chords, axis=-1, keepdims=True)
+    return outlines + np.maximum(distances, -0.5 * radii)[:, None, None] * normals
+
+
 def outline_area(outline: Any) -> Any:
     """The signed area of an array or tensor whose last two axes are vertices and (row, column)."""
     rows, columns = outline[..., 0], outline[..., 1]

@@ -31,7 +31,10 @@ def initial_weights(rng: np.random.Generator, channels: int, outputs: int) -> di
         blocks = ("down", "up") if level + 1 < len(WIDTHS) else ("down",)
         sizes |= {f"{block}{level}{part}": (9 * width, width) for block in blocks for part in "ab"}
         if level:
-            sizes[f"pool{level}"], sizes[f"lift{level}"] = (4 * WIDTHS[level - 1], width), (width, 4 * WIDTHS[level - 1])
+            sizes[f"pool{level}"], sizes[f"lift{level}"] = (
+                (4 * WIDTHS[level - 1], width),
+                (width, 4 * WIDTHS[level - 1]),
+            )
     weights = {}
     for name, (inputs, width) in sizes.items():
         gain = 0.2 if name.endswith("b") or name == "head" else 1.0
@@ -58,7 +61,9 @@ def logits(weights: Weights, images: Any) -> Any:
         side = 1 if len(weights[name]) == x.shape[-1] else 3
         patch = weights[name].reshape(side, side, x.shape[-1], -1)
         layout = ("NHWC", "HWIO", "NHWC")
-        return jax.lax.conv_general_dilated(x, patch, (1, 1), "SAME", dimension_numbers=layout) + weights[f"{name}_bias"]
+        return (
+            jax.lax.conv_general_dilated(x, patch, (1, 1), "SAME", dimension_numbers=layout) + weights[f"{name}_bias"]
+        )
 
     def block(name: str, x: Any) -> Any:
         return x + layer(f"{name}b", jax.nn.relu(layer(f"{name}a", jax.nn.relu(x))))
@@ -86,7 +91,9 @@ def predict(weights: Weights, image: NDArray, squash: Callable[[NDArray], NDArra
         padded, views = np.pad(tile.astype(np.float32), [*padding, (0, 0)], mode="symmetric"), []
         for turns, mirror in np.ndindex(4, 2):
             view = np.rot90(padded[:: 1 - 2 * mirror], turns)
-            views.append(squash(np.rot90(np.asarray(_compiled_logits(weights, view[None]))[0], -turns)[:: 1 - 2 * mirror]))
+            views.append(
+                squash(np.rot90(np.asarray(_compiled_logits(weights, view[None]))[0], -turns)[:: 1 - 2 * mirror])
+            )
         mean = np.mean(views, axis=0)[STRIDE + top * _TILE - starts[0] :, STRIDE + left * _TILE - starts[1] :]
         result = np.empty((*image.shape[:2], mean.shape[-1]), np.float32) if result is None else result
         target = result[top * _TILE : (top + 1) * _TILE, left * _TILE : (left + 1) * _TILE]

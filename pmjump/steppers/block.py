@@ -21,7 +21,19 @@ _POOL_ROWS = 2048
 _SHORT_POOL_ROWS = 64
 _LOGGED_VALUES = 300_000
 _LOGGED_ROWS = 20_000
-_CHAIN_PIECES = ("prepare", "unconstrain", "single", "pull", "pair", "whole", "whole_gradient", "guide", "divide", "unite", "seam")
+_CHAIN_PIECES = (
+    "prepare",
+    "unconstrain",
+    "single",
+    "pull",
+    "pair",
+    "whole",
+    "whole_gradient",
+    "guide",
+    "divide",
+    "unite",
+    "seam",
+)
 
 
 def _grid(ids: int) -> Grid:
@@ -110,9 +122,7 @@ class Block:
             additive=np.isin(np.arange(program.dimension), chart.positive if chart else []),
             centre=np.zeros(program.dimension),
             spread=np.ones(program.dimension),
-            watched=[entry for c in continuous for entry in range(c.start, c.stop)[:2]][
-                : (HEADER_SIZE - 2) // 3
-            ],
+            watched=[entry for c in continuous for entry in range(c.start, c.stop)[:2]][: (HEADER_SIZE - 2) // 3],
             order=np.zeros(ids),
             place=np.zeros(ids),
             coordinates=np.zeros((ids, program.dimension)),
@@ -154,34 +164,24 @@ class Block:
     def _add_pools(self) -> None:
         program = self.program
         follows = program.prior_follows_point
-        pools = (
-            [(program.width, _SHORT_POOL_ROWS if follows else _POOL_ROWS, follows)] * 2
-            if program.prior
-            else []
-        )
+        pools = [(program.width, _SHORT_POOL_ROWS if follows else _POOL_ROWS, follows)] * 2 if program.prior else []
         pools += [(max(1, there.layout.width), _POOL_ROWS, False) for there, _ in program.directions]
         starts = np.cumsum([0] + [width * rows for width, rows, _ in pools])
-        table = [
-            (start, width, rows, rows, stale)
-            for start, (width, rows, stale) in zip(starts, pools, strict=False)
-        ]
-        self.chain.pool, self.chain.pools = np.zeros(starts[-1]), np.reshape(table, (-1, 5))
+        table = [(start, width, rows, rows, stale) for start, (width, rows, stale) in zip(starts, pools, strict=False)]
+        self.chain.pool, self.chain.pools = np.zeros(starts[-1]), np.array(table).reshape(-1, 5)
 
     def values(self) -> list[NDArray]:
         """The model's value variables as they stand."""
         layout = self.layout
         return [
-            self.point[layout.slices[v.name]].reshape(layout.shapes[v.name]).astype(v.dtype)
-            for v in layout.variables
+            self.point[layout.slices[v.name]].reshape(layout.shapes[v.name]).astype(v.dtype) for v in layout.variables
         ]
 
     def draw_rows(self, size: int, given: dict[str, NDArray] | None = None) -> NDArray:
         """Objects from the prior, given the other variables as they stand."""
         assert self.program.prior is not None
         marks = self.program.prior.marks
-        return marks.layout.join(
-            marks.draw(self.rng, size, self.program.mark_parameters(self.values()), given)
-        )
+        return marks.layout.join(marks.draw(self.rng, size, self.program.mark_parameters(self.values()), given))
 
     def draw_coordinates(self, size: int) -> NDArray:
         rows = self.draw_rows(size)
@@ -192,9 +192,7 @@ class Block:
     def interactions(self, firsts: NDArray, seconds: NDArray) -> NDArray:
         """The pair terms between corresponding rows of marks."""
         results = np.empty((len(firsts), 1 + self.program.width))
-        call_on_rows(
-            self.chain, self.chain.pair, np.ascontiguousarray(firsts), np.ascontiguousarray(seconds), results
-        )
+        call_on_rows(self.chain, self.chain.pair, np.ascontiguousarray(firsts), np.ascontiguousarray(seconds), results)
         return results[:, 0]
 
     def put(self, rows: NDArray) -> None:
@@ -203,9 +201,7 @@ class Block:
 
     def count_probabilities(self) -> NDArray:
         start = self.program.constant_at + 1
-        table = np.nan_to_num(
-            self.chain.dynamic[start : start + self.capacity + 1], nan=-np.inf, neginf=-np.inf
-        )
+        table = np.nan_to_num(self.chain.dynamic[start : start + self.capacity + 1], nan=-np.inf, neginf=-np.inf)
         weights = np.exp(table - table.max())
         return weights / weights.sum()
 
@@ -220,9 +216,7 @@ class Block:
         else:
             index = pool - state.FIRST_CUSTOM_POOL
             there = self.program.directions[index][0]
-            draws = there.auxiliary.draw(
-                self.rng, size, self.data[f"proposal {index + (births is not None)}"]
-            )
+            draws = there.auxiliary.draw(self.rng, size, self.data[f"proposal {index + (births is not None)}"])
             rows = there.layout.join(draws) if draws else np.zeros(size)
         self.chain.pool[start : start + width * size] = rows.ravel()
 
@@ -260,6 +254,4 @@ class Block:
                 "Check its initial value, and that the function is finite wherever the marks' priors allow."
             )
         error, self._error = self._error, None
-        raise error or RuntimeError(
-            f"The log density raised an error while {name!r} moved; it is printed above."
-        )
+        raise error or RuntimeError(f"The log density raised an error while {name!r} moved; it is printed above.")

@@ -42,9 +42,7 @@ class Chart:
         self.marks, self.parameters, self.layout = marks, list(parameters), marks.layout
         self.transforms: dict[str, Any] = {}
         shapes = {}
-        for column, rv, value in zip(
-            self.layout.columns, marks.formula.outputs, marks.formula.arguments, strict=True
-        ):
+        for column, rv, value in zip(self.layout.columns, marks.formula.outputs, marks.formula.arguments, strict=True):
             transform = None if column.discrete else _default_transform(rv.owner.op, rv)
             self.transforms[column.name] = transform
             moved = value if transform is None else transform.forward(value, *rv.owner.inputs)
@@ -59,9 +57,7 @@ class Chart:
         self.positive = self._coordinates_under(LogTransform)
 
     def _coordinates_under(self, kind: type) -> list[int]:
-        columns = [
-            self.columns[name] for name, transform in self.transforms.items() if isinstance(transform, kind)
-        ]
+        columns = [self.columns[name] for name, transform in self.transforms.items() if isinstance(transform, kind)]
         return [index for column in columns for index in range(column.start, column.stop)]
 
     def _apply(self, name: str, method: str, argument: Variable, marks: Mapping[str, Variable]) -> Variable:
@@ -70,23 +66,17 @@ class Chart:
         if transform is None or isinstance(transform, CircularTransform):
             return pt.zeros(()) if method == "log_jac_det" else argument
         stand_in = argument.type()
-        result = getattr(transform, method)(
-            stand_in, *formula.outputs[self.layout.names.index(name)].owner.inputs
-        )
+        result = getattr(transform, method)(stand_in, *formula.outputs[self.layout.names.index(name)].owner.inputs)
         return self._bind(result, marks, {stand_in: argument})
 
-    def _bind(
-        self, result: Variable, marks: Mapping[str, Variable], more: dict[Variable, Variable]
-    ) -> Variable:
+    def _bind(self, result: Variable, marks: Mapping[str, Variable], more: dict[Variable, Variable]) -> Variable:
         formula = self.marks.formula
         earlier = {
             value: marks[name]
             for name, value in zip(self.layout.names, formula.arguments, strict=True)
             if name in marks
         }
-        return substitute(
-            [result], earlier | dict(zip(formula.captured, self.parameters, strict=True)) | more
-        )[0]
+        return substitute([result], earlier | dict(zip(formula.captured, self.parameters, strict=True)) | more)[0]
 
     def place(self, vector: Variable) -> Placed:
         """The object at the coordinates `vector`."""
@@ -104,9 +94,7 @@ class Chart:
         for column in self.layout.columns:
             name = column.name
             jacobians[name] = self._apply(name, "log_jac_det", coordinates[name], marks).sum()
-            marks[name] = pt.specify_shape(
-                self._apply(name, "backward", coordinates[name], marks), column.shape
-            )
+            marks[name] = pt.specify_shape(self._apply(name, "backward", coordinates[name], marks), column.shape)
         in_range = pt.all([abs(vector[index]) <= np.pi for index in self.periodic])
         return Placed(free, coordinates, marks, jacobians, in_range)
 
@@ -126,12 +114,10 @@ class Chart:
             rv = (instead or {}).get(name, prior)
             law, replacements = getattr(rv.owner.op, "law", None), dict(bound or {})
             # A template may state its density in its coordinates, which saves going there and back.
-            if hasattr(law, "log_density_at"):
+            if law is not None and hasattr(law, "log_density_at"):
                 stand_in = placed.coordinates[name].type()
                 density = law.log_density_at(stand_in, value, *rv.owner.op.dist_params(rv.owner))
-                total.append(
-                    self._bind(density, placed.marks, replacements | {stand_in: placed.coordinates[name]})
-                )
+                total.append(self._bind(density, placed.marks, replacements | {stand_in: placed.coordinates[name]}))
             else:
                 density = self._bind(pm.logp(rv, value).sum(), placed.marks, replacements)
                 total.append(density + placed.log_jacobians[name])

@@ -13,7 +13,7 @@ from pytensor.graph import Op
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import toposort
-from pytensor.scalar.basic import ScalarOp
+from pytensor.scalar.basic import ScalarOp, ScalarType
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 
@@ -32,7 +32,7 @@ def _toolchain() -> str:
 
 
 def _describe(thing: Any) -> str:
-    if thing is None or isinstance(thing, bool | int | float | str | slice | type | np.generic):
+    if thing is None or isinstance(thing, bool | int | float | str | slice | type | np.generic | ScalarType):
         return repr(thing)
     if isinstance(thing, np.ndarray) and thing.dtype.kind in "biufc":
         return f"{thing.dtype}{thing.shape}{thing.tobytes().hex()}"
@@ -53,11 +53,7 @@ def fingerprint(inputs: Sequence[Variable], outputs: Sequence[Variable], context
     names = {variable: f"input {position} {variable.type}" for position, variable in enumerate(inputs)}
 
     def name(variable: Variable) -> str:
-        return (
-            f"{variable.type}{_describe(variable.data)}"
-            if isinstance(variable, Constant)
-            else names[variable]
-        )
+        return f"{variable.type}{_describe(variable.data)}" if isinstance(variable, Constant) else names[variable]
 
     try:
         for node in toposort(outputs, blockers=inputs):

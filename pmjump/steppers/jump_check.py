@@ -42,23 +42,15 @@ def check_jump(jump: Jump, scene: Variable, *, model: Any = None, seed: int = 0)
                     f"then the reverse lead to {end}. Objects must come back in the order in which they went in."
                 )
         if not possible:
-            raise ValueError(
-                f"In {_TRIALS} trials the jump's {label} map never gave marks and draws with any density."
-            )
+            raise ValueError(f"In {_TRIALS} trials the jump's {label} map never gave marks and draws with any density.")
 
 
-def _round_trip(
-    there: Direction, back: Direction, marks: Marks, parameters: list[Any], model: Any
-) -> Sampler:
+def _round_trip(there: Direction, back: Direction, marks: Marks, parameters: list[Any], model: Any) -> Sampler:
     start, layout = pt.dvector("start"), marks.layout
     objects = [layout.split(start[index * layout.width :]) for index in range(there.takes)]
-    made, undo = apply_direction(
-        there, back, layout, objects, there.layout.split(start[there.takes * layout.width :])
-    )
+    made, undo = apply_direction(there, back, layout, objects, there.layout.split(start[there.takes * layout.width :]))
     restored, draws = apply_direction(back, there, layout, made, undo)
     constants = [pt.constant(value) for value in parameters]
     log_density = back.log_density(undo) + sum(marks.log_density(new, constants) for new in made)
-    end = pt.concatenate(
-        [pt.zeros(0), *(value.ravel() for values in (*restored, draws) for value in values.values())]
-    )
+    end = pt.concatenate([pt.zeros(0), *(value.ravel() for values in (*restored, draws) for value in values.values())])
     return Sampler([start, *model.value_vars], model.replace_rvs_by_values([log_density, end]))

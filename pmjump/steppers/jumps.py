@@ -45,8 +45,7 @@ class Direction:
     def log_density(self, values: Mapping[str, Variable]) -> Variable:
         draws = self.auxiliary
         densities = [
-            pm.logp(rv, values[name]).sum()
-            for name, rv in zip(draws.names, draws.formula.outputs, strict=True)
+            pm.logp(rv, values[name]).sum() for name, rv in zip(draws.names, draws.formula.outputs, strict=True)
         ]
         total = pt.add(pt.zeros(()), *densities)
         return substitute([total], dict(zip(draws.formula.captured, draws.outside, strict=True)))[0]
@@ -101,23 +100,15 @@ def apply_direction(
 ) -> tuple[list[dict[str, Variable]], dict[str, Variable]]:
     """Run a user's map, and check the form of what it returns."""
     names = [name for name in inspect.signature(there.function).parameters if name not in draws]
-    made, undo = there.function(
-        **{name: Marked(marks) for name, marks in zip(names, objects, strict=True)}, **draws
-    )
-    if (
-        len(made) != back.takes
-        or set(undo) != set(back.layout.names)
-        or any(set(m) != set(layout.names) for m in made)
-    ):
+    made, undo = there.function(**{name: Marked(marks) for name, marks in zip(names, objects, strict=True)}, **draws)
+    if len(made) != back.takes or set(undo) != set(back.layout.names) or any(set(m) != set(layout.names) for m in made):
         raise ValueError(
             f"The jump must return {back.takes} objects, each with the marks {layout.names}, and the auxiliary "
             f"values {back.layout.names}, since its reverse takes those."
         )
 
     def typed(values: Mapping[str, Any], columns: Sequence[Column]) -> dict[str, Variable]:
-        return {
-            c.name: pt.specify_shape(pt.as_tensor(values[c.name]).astype(c.dtype), c.shape) for c in columns
-        }
+        return {c.name: pt.specify_shape(pt.as_tensor(values[c.name]).astype(c.dtype), c.shape) for c in columns}
 
     return [typed(marks, layout.columns) for marks in made], typed(undo, back.layout.columns)
 
@@ -152,9 +143,7 @@ def jump_piece(there: Direction, back: Direction, chart: Chart, model: Any) -> P
         )
     correction = back.log_density(undo) - there.log_density(draws)
     if images:
-        jacobian = [
-            pt.concatenate(grad(image, [taken, row], disconnected_inputs="ignore")) for image in images
-        ]
+        jacobian = [pt.concatenate(grad(image, [taken, row], disconnected_inputs="ignore")) for image in images]
         correction += pt.log(abs(pt.linalg.det(pt.stack(jacobian)[:, sources])))
     outputs = [correction, *(part for parts in located for part in parts.values())]
     return Piece([taken, row], model.replace_rvs_by_values(outputs))

@@ -31,9 +31,7 @@ from pmjump.steppers.fingerprint import fingerprint
 from pmjump.steppers.loop.jit import compiled
 
 _POINTER = types.CPointer(types.float64)
-_SIGNATURE = types.int64(
-    _POINTER, _POINTER, types.int64, types.int64, _POINTER, _POINTER, _POINTER, types.int64
-)
+_SIGNATURE = types.int64(_POINTER, _POINTER, types.int64, types.int64, _POINTER, _POINTER, _POINTER, types.int64)
 _loaded: dict[str, Any] = {}
 
 
@@ -66,9 +64,7 @@ def pack(arrays: Sequence[NDArray]) -> NDArray:
 @intrinsic
 def _word(typing_context: Any, pointer: Any, offset: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(
-            builder.gep(arguments[0], [arguments[1]]), context.get_value_type(types.voidptr)
-        )
+        return builder.bitcast(builder.gep(arguments[0], [arguments[1]]), context.get_value_type(types.voidptr))
 
     return types.voidptr(pointer, types.int64), generate
 
@@ -136,7 +132,8 @@ def _flat_outputs(outputs: Sequence[Variable]) -> list[Variable]:
     floats = [pt.as_tensor(output).astype("float64") for output in outputs]
     flat = []
     for is_scalar, run in groupby(floats, key=lambda output: output.ndim == 0):
-        flat += [pt.stack(list(run))] if is_scalar else list(run)
+        members = list(run)
+        flat += [pt.stack(members)] if is_scalar else members
     return flat
 
 

@@ -11,9 +11,7 @@ _PAIRS = 500
 def require_symmetry(block: Block) -> None:
     """Try scenes and pairs from the prior in several orders. Sums over single objects need no test."""
     pieces = block.program.pieces
-    if ("whole" in pieces and not _ignores_order(block)) or (
-        "pair" in pieces and not _pairs_ignore_order(block)
-    ):
+    if ("whole" in pieces and not _ignores_order(block)) or ("pair" in pieces and not _pairs_ignore_order(block)):
         raise ValueError(
             f"The model's density changes when the objects of {block.program.name!r} are listed in another "
             "order, but their order means nothing. Use .sorted where order matters, and make functions of "

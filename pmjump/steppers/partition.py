@@ -22,32 +22,22 @@ def _best_cuts(
     cuts = low[..., None] + (high - low)[..., None] * _CUTS
     # A discrete mark is cut between integers.
     middle, width = centre[free:, None], scale[free:, None]
-    cuts[:, free:] = base_cdf(
-        (np.floor(middle + width * base_quantile(cuts[:, free:])) + 0.5 - middle) / width
-    )
+    cuts[:, free:] = base_cdf((np.floor(middle + width * base_quantile(cuts[:, free:])) + 0.5 - middle) / width)
     passed = (places[..., None] > cuts[boxes]).sum(axis=-1)
     bins = (boxes[:, None] * len(centre) + np.arange(len(centre))) * (len(_CUTS) + 1) + passed
-    counts = (
-        np.bincount(bins.ravel(), minlength=low.size * (len(_CUTS) + 1))
-        .reshape(*low.shape, -1)
-        .cumsum(axis=-1)
-    )
+    counts = np.bincount(bins.ravel(), minlength=low.size * (len(_CUTS) + 1)).reshape(*low.shape, -1).cumsum(axis=-1)
     below, total = counts[..., :-1], counts[..., -1:]
     share = (cuts - low[..., None]) / (high - low)[..., None]
     usable = (share > 1e-6) & (share < 1 - 1e-6) & (total > 0) & ((high - low)[..., None] > 1e-9)
     with np.errstate(all="ignore"):
-        gain = xlogy(below, below / (total * share)) + xlogy(
-            total - below, (total - below) / (total * (1 - share))
-        )
+        gain = xlogy(below, below / (total * share)) + xlogy(total - below, (total - below) / (total * (1 - share)))
     gain = np.where(usable, gain, -1.0).reshape(len(low), -1)
     best, rows = gain.argmax(axis=1), np.arange(len(low))
     needed = np.where(total[:, 0, 0] > _FULLEST_BOX, 0.0, _LEAST_GAIN)
     return best // len(_CUTS), cuts.reshape(len(low), -1)[rows, best], gain[rows, best] >= needed
 
 
-def learn_tree(
-    events: NDArray, standing: NDArray, centre: NDArray, scale: NDArray, free: int
-) -> tuple[Tree, float]:
+def learn_tree(events: NDArray, standing: NDArray, centre: NDArray, scale: NDArray, free: int) -> tuple[Tree, float]:
     """A density for `events`, under which objects like `standing` are put up for death as often as they are born.
 
     Returns the tree, and the share of standing objects that go on to a proposal of death when picked.

@@ -24,9 +24,7 @@ NO_GRADIENT = (NullTypeGradError, NotImplementedError)
 _EVERYWHERE = [-np.inf, np.inf, -np.inf, np.inf]
 
 
-def gradients(
-    cost: Variable | None, variables: Sequence[Variable], wanted: bool, **kwargs: Any
-) -> list[Variable]:
+def gradients(cost: Variable | None, variables: Sequence[Variable], wanted: bool, **kwargs: Any) -> list[Variable]:
     if not (wanted and variables):
         return [pt.zeros(variable.type.shape) for variable in variables]
     return grad(cost, list(variables), disconnected_inputs="ignore", **kwargs)
@@ -78,13 +76,9 @@ class ScenePieces:
         instead = dict(zip(births.names, births.formula.outputs, strict=True))
         for name, rv in instead.items():
             if name not in shapes or rv.ndim != len(shapes[name]):
-                raise ValueError(
-                    f"Births names {name!r} with {rv.ndim} axes, but the marks' shapes are {shapes}."
-                )
+                raise ValueError(f"Births names {name!r} with {rv.ndim} axes, but the marks' shapes are {shapes}.")
             if rv.dtype.startswith("float") == self.chart.columns[name].discrete:
-                raise ValueError(
-                    f"The birth proposal and prior of {name!r} must be both discrete or both continuous."
-                )
+                raise ValueError(f"The birth proposal and prior of {name!r} must be both discrete or both continuous.")
         bound = dict(zip(births.formula.captured, births.outside, strict=True))
         return Piece([self.coordinates], [self.chart.log_density(self.placed, instead, bound)])
 
@@ -121,7 +115,7 @@ class ScenePieces:
 
     def _safe_marks(self, prior: Variable) -> list[Variable]:
         """The marks, with impossible discrete ones replaced: compiled code would index with them unchecked."""
-        formula, marks = self.chart.marks.formula, []
+        formula, marks = self.chart.marks.formula, list[Variable]()
         for column, rv in zip(self.chart.layout.columns, formula.outputs, strict=True):
             mark = self.placed.marks[column.name]
             if column.discrete:
@@ -132,9 +126,7 @@ class ScenePieces:
                         strict=True,
                     )
                 )
-                [typical] = substitute(
-                    [support_point(rv)], {old: new for old, new in bound.items() if old is not new}
-                )
+                [typical] = substitute([support_point(rv)], {old: new for old, new in bound.items() if old is not new})
                 mark = pt.switch(pt.isfinite(prior), mark, typical)
             marks.append(mark)
         return marks
@@ -143,8 +135,7 @@ class ScenePieces:
         prior = self.chart.log_density(self.placed)
         marks = self._safe_marks(prior) if self.terms.singles or self.terms.pairs else []
         data = [
-            factor * node.op.meaning.formula(marks, node.inputs[2:])[0].sum()
-            for factor, node in self.terms.singles
+            factor * node.op.meaning.formula(marks, node.inputs[2:])[0].sum() for factor, node in self.terms.singles
         ]
         boxes = [self._box(node, marks) for _, node in self.terms.pairs] or [_EVERYWHERE]
         hull = [
@@ -170,9 +161,7 @@ class ScenePieces:
             # The loop tests the hull of all windows, which is the window itself only if there is one.
             if len(self.terms.pairs) > 1:
                 mine, theirs = self._box(node, one), self._box(node, other)
-                meet = [
-                    pt.le(a[low], b[low + 1]) for a, b in ((mine, theirs), (theirs, mine)) for low in (0, 2)
-                ]
+                meet = [pt.le(a[low], b[low + 1]) for a, b in ((mine, theirs), (theirs, mine)) for low in (0, 2)]
                 term = pt.switch(pt.all(meet), term, 0.0)
             total.append(term)
         value = pt.add(*total)
@@ -211,9 +200,7 @@ class ScenePieces:
             shape = list(term.shape)
             spans = [end for length in shape for end in (0, length)]
         filled = [
-            layer
-            if layer.ndim == len(shape) and not any(layer.broadcastable)
-            else pt.broadcast_to(layer, shape)
+            layer if layer.ndim == len(shape) and not any(layer.broadcastable) else pt.broadcast_to(layer, shape)
             for layer in layers[: None if self.differentiate else 1]
         ]
         return Piece([self.coordinates], [pt.as_tensor(end) for end in [0, 1, *spans][-4:]] + filled)
@@ -225,9 +212,7 @@ class ScenePieces:
         stand_in, one = variable.type(), pt.ones((), dtype="float64")
         [detached] = substitute([term], {variable: stand_in})
         try:
-            derivative = pushforward(
-                detached, stand_in, one, disconnected_outputs="ignore", use_op_pushforward=True
-            )
+            derivative = pushforward(detached, stand_in, one, disconnected_outputs="ignore", use_op_pushforward=True)
         except (*NO_GRADIENT, ValueError):
             derivative = pushforward(detached, stand_in, one, disconnected_outputs="ignore")
         return substitute([derivative], {stand_in: variable})[0]

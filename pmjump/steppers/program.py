@@ -14,7 +14,7 @@ from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.rewriting.basic import MergeOptimizer
 from pytensor.graph.traversal import ancestors
 
-from pmjump.distributions.births import Births
+from pmjump.distributions.births import Births, IndependentDraws
 from pmjump.distributions.capacity import count_log_probabilities
 from pmjump.distributions.markers import Marker, PairSum
 from pmjump.distributions.marks import Sampler
@@ -35,9 +35,7 @@ class PointLayout:
         self.variables = list(variables)
         self.shapes = {variable.name: np.shape(point[variable.name]) for variable in variables}
         stops = np.cumsum([int(np.prod(shape)) for shape in self.shapes.values()]).tolist()
-        self.slices = {
-            name: slice(*ends) for name, *ends in zip(self.shapes, [0, *stops], stops, strict=False)
-        }
+        self.slices = {name: slice(*ends) for name, *ends in zip(self.shapes, [0, *stops], stops, strict=False)}
         self.size = stops[-1]
 
     def join(self, point: Mapping[str, NDArray]) -> NDArray:
@@ -45,11 +43,7 @@ class PointLayout:
 
     def read(self, variable: Variable, vector: Variable, start: int) -> Variable:
         shape, span = self.shapes[variable.name], self.slices[variable.name]
-        entries = (
-            vector[span.start - start : span.stop - start].reshape(shape)
-            if shape
-            else vector[span.start - start]
-        )
+        entries = vector[span.start - start : span.stop - start].reshape(shape) if shape else vector[span.start - start]
         return entries.astype(variable.dtype)
 
 
@@ -82,9 +76,7 @@ class Program:
         static = [variable for variable in outside if variable not in changing]
         if changing - set(layout.variables) or dynamic:
             point = pt.tensor("point", shape=(layout.size,), dtype="float64")
-            prepared = substitute(
-                [*always, *dynamic], {v: layout.read(v, point, 0) for v in layout.variables}
-            )
+            prepared = substitute([*always, *dynamic], {v: layout.read(v, point, 0) for v in layout.variables})
             self.pieces["prepare"] = Piece([point], prepared, packs=True)
             static += [v for v in frontier(prepared, dependents(prepared, [point])) if v not in static]
         stand_ins = {variable: variable.type() for variable in (*static, *dynamic)}
@@ -93,7 +85,7 @@ class Program:
         self.static_inputs = [stand_ins[variable] for variable in static]
         self.dynamic_inputs = [variable.type() for variable in always] + [stand_ins[v] for v in dynamic]
         self.constant_at = header_size(self.dynamic_inputs)
-        proposals = [self.births] if self.births else []
+        proposals: list[IndependentDraws] = [self.births] if self.births else []
         proposals += [there.auxiliary for there, _ in self.directions]
         self.evaluated = {
             "static": static,
@@ -118,9 +110,7 @@ class Program:
     def evaluate(self, point: Sequence[NDArray]) -> dict[str, Any]:
         """The data's present values, by group."""
         values = iter(self._evaluators[0](None, *point))
-        groups: dict[str, Any] = {
-            name: [next(values) for _ in group] for name, group in self.evaluated.items()
-        }
+        groups: dict[str, Any] = {name: [next(values) for _ in group] for name, group in self.evaluated.items()}
         return groups | {name: pack(groups[name]) for name in ("static", "dynamic")}
 
     def mark_parameters(self, point: Sequence[NDArray]) -> list[NDArray]:
@@ -131,11 +121,7 @@ class Program:
         return bool(self.chart and set(self.value_variables).intersection(ancestors(self.chart.parameters)))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            name: value
-            for name, value in vars(self).items()
-            if name not in ("addresses", "linked", "_evaluators")
-        }
+        return {name: value for name, value in vars(self).items() if name not in ("addresses", "linked", "_evaluators")}
 
 
 def _merged(outputs: Sequence[Variable]) -> list[Variable]:
@@ -154,9 +140,7 @@ def _with_gradient_if_possible(build: Any, differentiate: bool) -> tuple[Any, bo
     return build(False), False
 
 
-def _refuse_unknown_normaliser(
-    model: Any, rv: Variable, terms: Terms, potentials: Sequence[Variable]
-) -> None:
+def _refuse_unknown_normaliser(model: Any, rv: Variable, terms: Terms, potentials: Sequence[Variable]) -> None:
     """Pair terms outside any distribution's mean are part of the prior, whose normaliser they make unknown."""
     value = model.rvs_to_values[rv]
     interacting = [factor * node.outputs[0] for factor, node in terms.pairs]
@@ -194,9 +178,7 @@ def scene_program(
     if births is not None:
         pieces["guide"] = ScenePieces(chart, terms, False).guide(births)
     directions = [direction for jump in jumps for direction in jump.directions]
-    pieces |= {
-        f"jump {index}": jump_piece(*direction, chart, model) for index, direction in enumerate(directions)
-    }
+    pieces |= {f"jump {index}": jump_piece(*direction, chart, model) for index, direction in enumerate(directions)}
 
     counts = pt.constant(np.arange(prior.capacity + 2))
     table = count_log_probabilities(prior.count, counts, of_count)
@@ -233,9 +215,7 @@ def _field_shape(terms: Terms) -> list[Variable]:
     return list(formula(marks, node.inputs[2:])[0].shape)
 
 
-def variables_program(
-    model: Any, values: Sequence[Variable], layout: PointLayout, differentiate: bool
-) -> Program:
+def variables_program(model: Any, values: Sequence[Variable], layout: PointLayout, differentiate: bool) -> Program:
     """Ordinary variables, which must be adjacent in `layout`, as one object that neither is born nor dies."""
     offset, stop = layout.slices[values[0].name].start, layout.slices[values[-1].name].stop
     coordinates = pt.tensor("coordinates", shape=(stop - offset,), dtype="float64")
@@ -243,9 +223,7 @@ def variables_program(
     [density] = substitute(_merged([model.logp()]), dict(zip(values, free, strict=True)))
     zero, box = pt.zeros(()), [0.0] * 4
     single, has_gradient = _with_gradient_if_possible(
-        lambda wanted: own_facts(
-            coordinates, [coordinates], (zero, zero, density), box, [coordinates], wanted
-        ),
+        lambda wanted: own_facts(coordinates, [coordinates], (zero, zero, density), box, [coordinates], wanted),
         differentiate,
     )
     size = stop - offset

@@ -42,24 +42,18 @@ class ChainSampler:
         self.rounds = _ROUNDS if len(programs) > 1 else 1
         self.blocks = [Block(program, settings, layout, vector, rng) for program in programs]
         self.owned = [
-            name
-            for name, view in self.views.items()
-            if any(np.shares_memory(view, b.value) for b in self.blocks)
+            name for name, view in self.views.items() if any(np.shares_memory(view, b.value) for b in self.blocks)
         ]
         self.counters = np.zeros((2, len(self.blocks[0].chain.proposed)))
         self.tuners = []
         for block in self.blocks:
             start_apart(block)
             alone = block.program.prior is not None or len(programs) == 1
-            own_settings = (
-                settings if alone else Settings(settings.diffusion, settings.step_size, moves=2 * _ROUNDS)
-            )
+            own_settings = settings if alone else Settings(settings.diffusion, settings.step_size, moves=2 * _ROUNDS)
             self.tuners.append(Tuner(block, own_settings, tuning_draws))
             block.chain.jumps_per_sweep = (own_settings.jump_rate or 0.0) * (block.program.prior is not None)
         self.temperings = [
-            (Tempering(tuner.block, settings.temperature), tuner)
-            for tuner in self.tuners
-            if settings.temperature
+            (Tempering(tuner.block, settings.temperature), tuner) for tuner in self.tuners if settings.temperature
         ]
         self.by_name = np.zeros((self.counters.shape[1], len(_REPORTED)))
         for column, moves in enumerate(_REPORTED.values()):
@@ -97,9 +91,7 @@ class ChainSampler:
 
     def _temper(self, tempering: Tempering, tuner: Tuner) -> bool:
         tempering.block.visit(0)
-        moves = (
-            _MOVES_ON_A_RUNG_PER_OBJECT * (tuner.typical_count + 2) * tuner.block.chain.cumulative_odds[-1]
-        )
+        moves = _MOVES_ON_A_RUNG_PER_OBJECT * (tuner.typical_count + 2) * tuner.block.chain.cumulative_odds[-1]
         return tempering.travel(round(moves))
 
     def _require_possible(self) -> None:

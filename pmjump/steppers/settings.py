@@ -73,15 +73,15 @@ def move_odds(program: Program, settings: Settings) -> NDArray:
         odds[[move.LANGEVIN, move.GROUP_LANGEVIN]] = 2, 1
     elif program.has_gradient:
         # Gradients do not see a step in the density, as at a change point.
-        steps_possible = (
-            low and settings.diffusion == "langevin" and not {"whole", "pair"}.isdisjoint(program.pieces)
-        )
+        steps_possible = low and settings.diffusion == "langevin" and not {"whole", "pair"}.isdisjoint(program.pieces)
         odds[[move.LANGEVIN, move.NUDGE]] = (1, 2) if steps_possible else (3 if low else 6, 0)
     elif program.free:
         odds[[move.WALK, move.NUDGE]] = 2, 1
     if program.prior is not None:
         odds[move.RETYPE] = program.dimension > program.free
         odds[[move.BIRTH, move.DEATH]] = 2 * (settings.births != "none")
-        odds[[move.SPLIT, move.MERGE]] = settings.split_merge and program.free > 0 and (low or grouped or "divide" in program.pieces)
+        odds[[move.SPLIT, move.MERGE]] = (
+            settings.split_merge and program.free > 0 and (low or grouped or "divide" in program.pieces)
+        )
         odds[move.CUSTOM :] = 1
     return odds / odds.sum()

@@ -57,13 +57,9 @@ class CompiledStep(BlockedStep):
         scenes = [rv for rv in map(model.values_to_rvs.get, self.vars) if isinstance(rv.owner.op, SceneRV)]
         ordinary = [value for value in self.vars if model.values_to_rvs[value] not in scenes]
         if discrete := [value.name for value in ordinary if not value.dtype.startswith("float")]:
-            raise ValueError(
-                f"{discrete} are discrete and cannot diffuse. Leave them out; PyMC picks a step for them."
-            )
+            raise ValueError(f"{discrete} are discrete and cannot diffuse. Leave them out; PyMC picks a step for them.")
         if (births or jumps) and len(scenes) != 1:
-            raise ValueError(
-                "Births and jumps belong to one scene. Give each scene a JumpDiffusion of its own."
-            )
+            raise ValueError("Births and jumps belong to one scene. Give each scene a JumpDiffusion of its own.")
 
         for jump in jumps:
             check_jump(jump, scenes[0], model=model)
@@ -105,9 +101,7 @@ class CompiledStep(BlockedStep):
 
     def step(self, point: dict[str, NDArray]) -> tuple[dict[str, NDArray], list[dict[str, Any]]]:
         if self.sampler is None:
-            self.sampler = ChainSampler(
-                self.programs, self.settings, self.layout, point, self.rng, self.tuning_draws
-            )
+            self.sampler = ChainSampler(self.programs, self.settings, self.layout, point, self.rng, self.tuning_draws)
         changed, statistics = self.sampler.draw(point, self.tune)
         return {**point, **changed}, [dict(zip(self.stats_dtypes_shapes, statistics, strict=False))]
 
@@ -188,7 +182,7 @@ class JumpDiffusion(CompiledStep):
 
     name = "jump"
     shown_moves = ("diffusion", "birth", "split")
-    stats_dtypes_shapes: ClassVar = {f"jump_{name}": (float, []) for name in STATISTICS}
+    stats_dtypes_shapes: ClassVar[dict[str, Any]] = {f"jump_{name}": (float, []) for name in STATISTICS}
 
     def __init__(
         self,
@@ -210,9 +204,7 @@ class JumpDiffusion(CompiledStep):
         rng: Any = None,
         blocked: bool = True,
     ) -> None:
-        settings = Settings(
-            diffusion, step_size, "learned", split_merge, tries, refine, moves, jump_rate, temperature
-        )
+        settings = Settings(diffusion, step_size, "learned", split_merge, tries, refine, moves, jump_rate, temperature)
         if isinstance(births, Births):
             self._compile(vars, model, initial_point, rng, settings, births, jumps)
         else:
@@ -235,7 +227,7 @@ class Langevin(CompiledStep):
 
     name = "langevin"
     shown_moves = ("diffusion",)
-    stats_dtypes_shapes: ClassVar = {f"langevin_{name}": (float, []) for name in STATISTICS[:3]}
+    stats_dtypes_shapes: ClassVar[dict[str, Any]] = {f"langevin_{name}": (float, []) for name in STATISTICS[:3]}
 
     def __init__(
         self,

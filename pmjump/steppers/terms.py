@@ -49,9 +49,7 @@ def sort_terms(factors: Sequence[Variable], value: Variable, allow_field: bool) 
     on_value = dependents(factors, [value])
     nodes = [node for node in toposort(factors) if node.outputs[0] in on_value]
     objects = [node.outputs[0] for node in nodes if isinstance(node.op, SceneObjects)]
-    if value in ancestors(factors, blockers=objects) or any(
-        isinstance(node.op, PaddedRows) for node in nodes
-    ):
+    if value in ancestors(factors, blockers=objects) or any(isinstance(node.op, PaddedRows) for node in nodes):
         raise ValueError(
             f"The model reads the slots of scene {value.name!r} directly, so it would depend on empty slots and "
             "on slot order. Use the scene's .sum, .sum_pairs, .count, .sorted or .marks instead."
@@ -63,16 +61,12 @@ def sort_terms(factors: Sequence[Variable], value: Variable, allow_field: bool) 
 
 
 class _Sorter:
-    def __init__(
-        self, varying: set[Variable], nodes: list[Apply], objects: list[Variable], allow_field: bool
-    ) -> None:
+    def __init__(self, varying: set[Variable], nodes: list[Apply], objects: list[Variable], allow_field: bool) -> None:
         self.varying, self.allow_field = varying, allow_field
         self.local = {
             node.outputs[0]: node.op.meaning
             for node in nodes
-            if isinstance(node.op, Marker)
-            and node.inputs[1] in objects
-            and not varying.intersection(node.inputs[2:])
+            if isinstance(node.op, Marker) and node.inputs[1] in objects and not varying.intersection(node.inputs[2:])
         }
         self.terms = Terms(objects, [marked for marked, meaning in self.local.items() if meaning == Count()])
 
@@ -133,9 +127,7 @@ class _Sorter:
         return True
 
 
-def on_region(
-    terms: Sequence[Variable], total: Variable, part: Variable, region: tuple[slice, ...]
-) -> list[Variable]:
+def on_region(terms: Sequence[Variable], total: Variable, part: Variable, region: tuple[slice, ...]) -> list[Variable]:
     """Rebuild terms that act point by point on `total`, for its `part` at `region`."""
     varying, rebuilt = dependents(terms, [total]), {total: part}
 
@@ -154,9 +146,7 @@ def on_region(
                 result = pt.switch(rebuild(condition), result, -np.inf)
             return result
         if not varying.intersection(rest):
-            if isinstance(op, ViewOp | SpecifyShape) or (
-                isinstance(op, DimShuffle) and op.is_left_expand_dims
-            ):
+            if isinstance(op, ViewOp | SpecifyShape) or (isinstance(op, DimShuffle) and op.is_left_expand_dims):
                 return pt.atleast_Nd(rebuild(first), n=variable.ndim)
             if isinstance(op, Alloc):
                 same_shape = first.broadcastable == variable.broadcastable
@@ -171,18 +161,14 @@ def _restrict(variable: Variable, region: tuple[slice, ...]) -> Variable:
         return variable
     variable = pt.atleast_Nd(variable, n=len(region))
     trailing = variable.broadcastable[-len(region) :]
-    return variable[
-        (..., *(slice(None) if flat else span for flat, span in zip(trailing, region, strict=True)))
-    ]
+    return variable[(..., *(slice(None) if flat else span for flat, span in zip(trailing, region, strict=True)))]
 
 
 def _conditions(conditions: Sequence[Variable], varying: set[Variable]) -> list[Variable]:
     """Undo the all() around a parameter check, so that it too acts point by point."""
     found = []
     for condition in conditions:
-        if condition in varying and isinstance(
-            condition.owner_op, All | MakeVector | pt.basic.ScalarFromTensor
-        ):
+        if condition in varying and isinstance(condition.owner_op, All | MakeVector | pt.basic.ScalarFromTensor):
             found += _conditions(condition.owner.inputs, varying)
         else:
             found.append(pt.as_tensor(condition))

@@ -69,9 +69,7 @@ class Tuner:
     def attempts(self) -> int:
         """Moves in a draw, counting the deaths that are called off at once. Never a function of the state."""
         if self.settings.jump_rate:
-            return self.settings.moves or max(
-                1, round(self.moves / (self.typical_count + self.settings.jump_rate))
-            )
+            return self.settings.moves or max(1, round(self.moves / (self.typical_count + self.settings.jump_rate)))
         return round(self.moves * self.block.chain.cumulative_odds[-1])
 
     def advance(self) -> None:
@@ -117,9 +115,7 @@ class Tuner:
         prior = self.block.draw_coordinates(_PRIOR_DRAWS)
         low, centre, high = np.quantile(prior, [0.16, 0.5, 0.84], axis=0)
         chain.centre[:] = centre
-        chain.spread[:] = np.maximum(
-            (high - low) / 2, np.where(np.arange(len(low)) < program.free, 1e-9, 0.5)
-        )
+        chain.spread[:] = np.maximum((high - low) / 2, np.where(np.arange(len(low)) < program.free, 1e-9, 0.5))
 
         def tree_of(log: Log, is_used: bool) -> tuple[Tree, float]:
             events = _taken(log)
@@ -132,9 +128,7 @@ class Tuner:
             return learn_tree(np.vstack([events, defence]), seen, centre, chain.spread / 2, program.free)
 
         chain.births, dying = tree_of(chain.born, self.learns_births)
-        chain.splits, merging = tree_of(
-            chain.split_off, chain.largest_group > 1 and self.odds[move.SPLIT] > 0
-        )
+        chain.splits, merging = tree_of(chain.split_off, chain.largest_group > 1 and self.odds[move.SPLIT] > 0)
         chain.guide_share = 0.0 if program.births is None else 0.5 if self.learns_births else 0.9
         chain.tree_share = (1 - chain.guide_share) * self.learns_births
         chain.prior_share = (1 - chain.guide_share) * (not self.learns_births)

@@ -75,7 +75,9 @@ class Batch:
     def _read(self, path: Path) -> tuple[Image, NDArray | None]:
         image, model = read_image(path, self.channel), self.model
         is_given = model is not None and model.kind == "given"
-        checked(image.pixels, channels_of(image.pixels) if model is None or is_given else model.texture.channels, str(path))
+        checked(
+            image.pixels, channels_of(image.pixels) if model is None or is_given else model.texture.channels, str(path)
+        )
         return image, checked_map(_map_beside(path), image.pixels.shape, f"The map of {path}") if is_given else None
 
     def run(self, progress: Progress = silent, **options: Any) -> Iterator[tuple[str, Segmentation]]:
@@ -90,6 +92,8 @@ class Batch:
             def overall(stage: str, share: float, done: int = done) -> None:
                 progress(stage, (done + share) / len(paths))
 
-            result = segment(image.pixels, self.model, probability=probability, pixel_size=size, progress=overall, **options)
+            result = segment(
+                image.pixels, self.model, probability=probability, pixel_size=size, progress=overall, **options
+            )
             self.out.write(name, image.pixels, result, size, self.animate)
             yield name, result

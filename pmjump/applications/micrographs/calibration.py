@@ -9,20 +9,22 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import optimize, special, stats
+from scipy import ndimage, optimize, special, stats
 
 from pmjump.analysis.consensus import Consensus
 from pmjump.applications.micrographs.scoring import f1_score, matches
+from pmjump.ops.polygons import outline_area, shifted
 
 INTERVAL = 0.9
-_WEIGHT_DEVIATIONS = np.array([2.0, 0.4, 2.0, 1.0, 1.0, 1.0])
+_WEIGHT_DEVIATIONS = np.array([2.0, 0.4, 2.0, 1.0, 1.0, 1.0, 0.7, 0.7])
+_THINNING = 3
 # The defaults below count as this many images, and this many objects.
 _PRIOR_IMAGES, _PRIOR_OBJECTS = 3, 10
 _BOUNDARY_ERROR, _DISPERSION = 0.4, 1.3
 
 
 def _features(found: Consensus, evidence: NDArray, radius: float) -> NDArray:
-    """For each candidate: one, its support in the draws and in the evidence, its smallness, and if it is cut off."""
+    """For each candidate: one; its support in the draws and in the evidence; how small, cut off, crowded and ragged."""
     area = found.cover.sum(axis=1)
     frame = np.pad(np.zeros(np.subtract(found.shape, 2)), 1, constant_values=1)
     share = special.logit((found.probability * found.draws + 0.5) / (found.draws + 1))
@@ -30,7 +32,21 @@ def _features(found: Consensus, evidence: NDArray, radius: float) -> NDArray:
     peak = found.cover @ np.tanh(np.maximum(evidence.ravel(), 0) / 4) / area
     smallness = np.minimum(np.log(area / (np.pi * radius**2)), 0)
     cut_off = np.minimum(found.cover @ frame.ravel(), 1)
-    return np.stack([np.ones(len(area)), share, 4 * (support - 0.8), 4 * (peak - 0.5), smallness, cut_off], axis=1)
+    trust = [np.ones(len(area)), share, 4 * (support - 0.8), 4 * (peak - 0.5)]
+    return np.column_stack([*trust, smallness, cut_off, _crowding_and_raggedness(found, radius)])
+
+
+def _crowding_and_raggedness(found: Consensus, radius: float) -> NDArray:
+    """The share of a candidate's border that abuts other objects, and its excess of perimeter over a disc's."""
+    owned = np.flatnonzero(found.candidate >= 0)[::_THINNING]
+    outlines, owner = found.outlines[owned], found.candidate[owned]
+    around = np.moveaxis(shifted(outlines, max(2.0, 0.25 * radius)), -1, 0)
+    crowding = ndimage.map_coordinates(found.pixel_probability, around, order=0).mean(axis=1)
+    perimeter = np.linalg.norm(outlines - np.roll(outlines, 1, axis=1), axis=-1).sum(axis=1)
+    raggedness = np.log(perimeter**2 / (4 * np.pi * np.maximum(outline_area(outlines), 1)))
+    sizes = np.maximum(np.bincount(owner, minlength=len(found.probability)), 1)
+    values = 4 * crowding, 8 * np.clip(raggedness, 0, 0.5)
+    return np.stack([np.bincount(owner, value, len(sizes)) / sizes for value in values], axis=1)
 
 
 @dataclass(frozen=True)
@@ -68,7 +84,7 @@ class Calibration:
         Multiplies the standard deviation of the count that the probabilities imply; 0 keeps the posterior's.
     """
 
-    weights: Sequence[float] = (0.0, 1.0, 0.0, 0.0, 0.0, 0.0)
+    weights: Sequence[float] = (0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
     least_probability: float = 0.5
     boundary_shift: float = 0.0
     boundary_error: float = 0.0

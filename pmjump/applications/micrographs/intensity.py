@@ -2,7 +2,7 @@
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from skimage.transform import resize
+from skimage.transform import resize, resize_local_mean
 
 from pmjump.distributions.gibbs_texture import require_image
 from pmjump.distributions.textures import require_probabilities
@@ -80,4 +80,6 @@ def zoomed(image: NDArray, zoom: float, *, is_labels: bool = False) -> NDArray:
         return image
     shape = tuple(max(4, round(zoom * length)) for length in image.shape[:2])
     require_area(shape, f"Enlarged {zoom:.3g} times to match the model, the image")
-    return resize(image, shape, order=0 if is_labels else 1, preserve_range=True, anti_aliasing=not is_labels)
+    if zoom < 1 and not is_labels:
+        return resize_local_mean(image, shape, preserve_range=True).clip(image.min(), image.max())
+    return resize(image, shape, order=0 if is_labels else 1, preserve_range=True, anti_aliasing=False)

@@ -7,18 +7,11 @@ from scipy import stats
 
 from pmjump.analysis.consensus import Consensus
 from pmjump.applications.micrographs.calibration import INTERVAL, Verdict
+from pmjump.ops.polygons import shifted
 from pmjump.ops.regions import covered_pixels
 
 _FERET_DIRECTIONS = 32
 _POWERS_OF_LENGTH = {"area": 2, "perimeter": 1, "feret_diameter": 1}
-
-
-def shifted(outlines: NDArray, distances: NDArray | float) -> NDArray:
-    """Each outline moved outwards along its normals, or inwards by at most half of its radius."""
-    radii = np.linalg.norm(outlines - outlines.mean(axis=1, keepdims=True), axis=-1).mean(axis=1)
-    chords = np.roll(outlines, -1, axis=1) - np.roll(outlines, 1, axis=1)
-    normals = chords[..., ::-1] * [-1, 1] / np.linalg.norm(chords, axis=-1, keepdims=True)
-    return outlines + np.maximum(distances, -0.5 * radii)[:, None, None] * normals
 
 
 def measure(outlines: NDArray, image: NDArray, pixel_size: float | None) -> pd.DataFrame:
@@ -34,7 +27,9 @@ def measure(outlines: NDArray, image: NDArray, pixel_size: float | None) -> pd.D
     }
     table = {name: values * (pixel_size or 1.0) ** _POWERS_OF_LENGTH[name] for name, values in table.items()}
     means = (masks @ image.reshape(masks.shape[1], -1)) / np.where(area, area, np.nan)[:, None]
-    names = [f"mean_intensity_{channel}" for channel in range(means.shape[1])] if image.ndim == 3 else ["mean_intensity"]
+    names = (
+        [f"mean_intensity_{channel}" for channel in range(means.shape[1])] if image.ndim == 3 else ["mean_intensity"]
+    )
     return pd.DataFrame(table | dict(zip(names, means.T, strict=True)))
 
 

@@ -91,7 +91,7 @@ def _fields(part: Any) -> dict[str, Any]:
 
 
 def _flat(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    leaves = {}
+    leaves: dict[str, Any] = {}
     for name, value in tree.items():
         leaves |= _flat(value, f"{prefix}{name}/") if isinstance(value, dict) else {prefix + name: value}
     return leaves

@@ -122,7 +122,13 @@ class SceneSampler:
         raise pj.SceneFullError(_TOO_MANY)
 
     def _sample(
-        self, draws: Draws, starts: list[NDArray], effort: Effort, moves: int, rng: np.random.Generator, progress: Progress
+        self,
+        draws: Draws,
+        starts: list[NDArray],
+        effort: Effort,
+        moves: int,
+        rng: np.random.Generator,
+        progress: Progress,
     ) -> Draws:
         for number, (start, seed) in enumerate(zip(starts, rng.spawn(effort.chains), strict=True)):
             first = {"objects": self.scene.pack(outline=start)}

@@ -25,5 +25,5 @@ def f1_score(pairs: Iterable[tuple[NDArray, NDArray]]) -> float:
     matched = objects = 0
     for truth, found in pairs:
         matched += len(matches(truth, found))
-        objects += np.count_nonzero(np.unique(truth[truth >= 0])) + np.count_nonzero(np.unique(found[truth >= 0]))
+        objects += sum(int(np.count_nonzero(np.unique(labels[truth >= 0]))) for labels in (truth, found))
     return 2 * matched / objects if objects else 1.0

@@ -10,12 +10,20 @@ from numpy.typing import ArrayLike, NDArray
 from skimage.transform import resize
 
 import pmjump as pj
-from pmjump.applications.micrographs.intensity import channels_of, checked, checked_map, normalised, tempered_map, zoomed
-from pmjump.applications.micrographs.measurements import measure_draws, object_table, shifted
+from pmjump.applications.micrographs.intensity import (
+    channels_of,
+    checked,
+    checked_map,
+    normalised,
+    tempered_map,
+    zoomed,
+)
+from pmjump.applications.micrographs.measurements import measure_draws, object_table
 from pmjump.applications.micrographs.model import MicrographModel
 from pmjump.applications.micrographs.posterior import posterior_tree
 from pmjump.applications.micrographs.sampling import LEAST_AREA, Effort, Progress, silent
 from pmjump.applications.micrographs.unlabelled import infer_model
+from pmjump.ops.polygons import shifted
 
 
 @dataclass(frozen=True)

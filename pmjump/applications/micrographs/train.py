@@ -90,7 +90,9 @@ def _require_arguments(images: Any, labels: Any, texture: str, probabilities: An
         raise ValueError(f"texture must be one of {list(TEXTURES)}, not {texture!r}.")
     if not len(images) or np.ndim(images[0]) < 2 or len(labels) != len(images):
         raise ValueError("Give a list of images and an equally long list of label images, even for one image.")
-    if (probabilities is not None) != (texture == "given") or (texture == "given" and len(probabilities) != len(images)):
+    if (probabilities is not None) != (texture == "given") or (
+        texture == "given" and len(probabilities) != len(images)
+    ):
         raise ValueError("The texture 'given' needs a probability map for each image, and no other texture takes any.")
     if texture not in ("network", "given") and channels_of(images[0]) > 1:
         raise ValueError(f"The texture {texture!r} takes one channel. Choose a channel, or the texture 'network'.")
@@ -101,7 +103,9 @@ def _require_arguments(images: Any, labels: Any, texture: str, probabilities: An
 def _template(data: TrainingSet) -> pj.Template:
     outlines = [outline for image in data.images for outline in trace_labels(np.maximum(image.labels, 0), True)]
     if len(outlines) < 2:
-        raise ValueError("Fewer than 2 labelled objects are clear of the frame, so shapes cannot be learned. Label more.")
+        raise ValueError(
+            "Fewer than 2 labelled objects are clear of the frame, so shapes cannot be learned. Label more."
+        )
     return pj.Template.from_outlines(outlines, mirror=True)
 
 

@@ -13,6 +13,8 @@ from pmjump.applications.micrographs import intensity
 
 # Objects are rescaled to a median radius in this range, which the textures' reach suits.
 _RADII = (4.0, 16.0)
+# Pure noise has a contrast of 5, so an image under this may be empty and gets no more gain than in training.
+_NEAR_NOISE = 12.0
 _LARGEST_TILE = 512
 _LEAST_OBJECTS = 3
 
@@ -27,7 +29,10 @@ class Tile:
         return int(self.labels.max(initial=0))
 
     def cut(self, rows: int, columns: int) -> list["Tile"]:
-        edges = (np.linspace(0, n, parts + 1).astype(int) for n, parts in zip(self.labels.shape, (rows, columns), strict=True))
+        edges = (
+            np.linspace(0, n, parts + 1).astype(int)
+            for n, parts in zip(self.labels.shape, (rows, columns), strict=True)
+        )
         boxes = product(*([slice(*ends) for ends in pairwise(along)] for along in edges))
         return [Tile(self.pixels[box], _numbered(self.labels[box])) for box in boxes if self.labels[box].max() >= 0]
 
@@ -54,7 +59,8 @@ class TrainingSet:
         scaling: dict[str, Any] = {}
         if probabilities is None:
             contrasts = [intensity.contrast(x) for x, one in zip(pixels, numbered, strict=True) if one.max() > 0]
-            scaling["least_contrast"] = 0.5 * np.quantile(contrasts or [0.0], 0.1, axis=0)
+            faint = np.quantile(contrasts or [np.zeros(())], 0.1, axis=0)
+            scaling["least_contrast"] = np.clip(_NEAR_NOISE, faint / 2, faint)
             pixels = [intensity.normalised(x, scaling["least_contrast"]) for x in pixels]
         else:
             maps = [
@@ -97,7 +103,9 @@ def _numbered(labels: NDArray) -> NDArray:
 def _checked_labels(labels: ArrayLike, shape: tuple[int, ...], name: str) -> NDArray:
     values = np.asarray(labels)
     if values.shape != shape[:2]:
-        raise ValueError(f"{name} has shape {shape[:2]}, but its labels {values.shape}. They must match pixel for pixel.")
+        raise ValueError(
+            f"{name} has shape {shape[:2]}, but its labels {values.shape}. They must match pixel for pixel."
+        )
     if not (np.isfinite(values) & (values == np.round(values.astype(float)))).all():
         raise ValueError(f"The labels of {name} must be whole numbers: 0 for background, and one for each object.")
     return _numbered(values.astype(np.int64))

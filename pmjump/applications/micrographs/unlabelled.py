@@ -140,7 +140,9 @@ def infer_model(pixels: NDArray, diameter: float | None) -> tuple[MicrographMode
         zoom, radius = zoom * step, max(radius * step, _LEAST_RADIUS)
         relative, labels, radius = _survey(zoomed(sign * grey, zoom), radius, diameter is not None, rounds)
     template = pj.Template.smooth(radius, radius_spread=0.35)
-    density = max(1, np.count_nonzero(np.unique(labels))) / labels.size
+    density = max(1, len(np.unique(labels)) - 1) / labels.size
     calibration = Calibration(TYPICAL_WEIGHTS, 0.4, boundary_error=0.1 * radius, dispersion=1.5)
-    model = MicrographModel(ContrastTexture(), template, Weighting(radius**2 / 20, size_power=1.5), density, calibration)
+    model = MicrographModel(
+        ContrastTexture(), template, Weighting(radius**2 / 20, size_power=1.5), density, calibration
+    )
     return model, _log_odds(relative, labels)

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 import pmjump as pj
 from pmjump.applications.micrographs.calibration import Calibration, Example, calibrate, score
-from pmjump.applications.micrographs.measurements import shifted
 from pmjump.applications.micrographs.sampling import LEAST_AREA, Draws, Effort, Progress, SceneSampler, Weighting
 from pmjump.applications.micrographs.training_set import Tile
+from pmjump.ops.polygons import shifted
 
 # The log likelihood that a typical object gains, where the search for the temperature starts.
 _TYPICAL_GAIN = 150.0
@@ -20,7 +20,7 @@ _TRIAL_EFFORT = Effort(chains=2, tune=12, draws=10)
 # A smaller gain in F1 is taken for chance.
 _LEAST_IMPROVEMENT = 0.008
 # Where the logistic regression of `Calibration` starts.
-TYPICAL_WEIGHTS = (-0.7, 0.4, 1.7, 1.2, 0.0, -0.4)
+TYPICAL_WEIGHTS = (0.0, 0.4, 1.7, 1.2, 0.0, -0.4, -0.5, -0.4)
 
 
 @dataclass

@@ -7,11 +7,11 @@ mean, in both directions alike.
 
 import math
 
-from pmjump.steppers.loop.calls import Pointer, call_for_output, copy, take_from_pool
+from pmjump.steppers.loop.calls import call_for_output, copy, take_from_pool
 from pmjump.steppers.loop.density import build, lift, log_count_prior, score, score_lifted, set_marks, spare
 from pmjump.steppers.loop.diffusion import NO_MOVE, REJECTED, draw_step, fit_trusted, langevin_step, lift_one
-from pmjump.steppers.loop.state import GUIDE_POOL, LANGEVIN, PRIOR, PRIOR_POOL, Chain, Log, Tree
 from pmjump.steppers.loop.jit import compiled
+from pmjump.steppers.loop.state import GUIDE_POOL, LANGEVIN, PRIOR, PRIOR_POOL, Chain, Log, Tree
 from pmjump.steppers.loop.struct import at
 from pmjump.steppers.loop.tree import draw_from_tree, leaf_of, log_tree_density
 
@@ -144,9 +144,7 @@ def death(chain: Chain) -> float:
     if chain.refinements:
         log_weight = _refine(chain, victim, without, False)
     else:
-        log_weight = _add_tries(
-            chain, current - without - _log_birth_density(chain, victim), without, chain.tries - 1
-        )
+        log_weight = _add_tries(chain, current - without - _log_birth_density(chain, victim), without, chain.tries - 1)
     chain.added_size, chain.gain = 0, without - current
     log_ratio = log_weight + math.log(chance / chain.tries)
     note_jump(chain, chain.born, victim)

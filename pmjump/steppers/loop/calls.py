@@ -3,22 +3,18 @@
 import math
 from typing import Any
 
-from pmjump.steppers.loop.state import FAILED, FINISHED, REFILL, Chain
 from pmjump.steppers.loop.jit import compiled, entry
+from pmjump.steppers.loop.state import FAILED, FINISHED, REFILL, Chain
 from pmjump.steppers.loop.struct import Matrix, at, call_address
 
 type Pointer = Any
 
 
 @compiled
-def call(
-    chain: Chain, piece: int, first: Pointer, second: Pointer, shape: Any, out: Pointer, room: int
-) -> int:
+def call(chain: Chain, piece: int, first: Pointer, second: Pointer, shape: Any, out: Pointer, room: int) -> int:
     """Run a piece. Returns the length of its result, which it writes only if `room` suffices."""
     environment = (at(chain.static, 0), at(chain.dynamic, 0))
-    length = call_address(
-        piece, (first, second, shape[0], shape[1], environment[0], environment[1], out, room)
-    )
+    length = call_address(piece, (first, second, shape[0], shape[1], environment[0], environment[1], out, room))
     if length == 0:
         chain.status = FAILED
     return length

@@ -9,8 +9,8 @@ from pmjump.steppers.loop.calls import call_for_output, copy, pick, take_from_po
 from pmjump.steppers.loop.density import lift, spare
 from pmjump.steppers.loop.diffusion import NO_MOVE, judge_added
 from pmjump.steppers.loop.grid import is_lifted
-from pmjump.steppers.loop.state import FIRST_CUSTOM_POOL, Chain
 from pmjump.steppers.loop.jit import compiled
+from pmjump.steppers.loop.state import FIRST_CUSTOM_POOL, Chain
 from pmjump.steppers.loop.struct import at
 
 

@@ -9,8 +9,8 @@ import math
 from pmjump.steppers.loop.calls import Pointer, add_scaled, call, call_for_output, clear, copy
 from pmjump.steppers.loop.field import differentiate_trial, keep_trial, render, try_field
 from pmjump.steppers.loop.grid import boxes_meet, enter, is_lifted, leave, near
-from pmjump.steppers.loop.state import BOX, DATA_WEIGHT, IMPOSSIBLE, MARKS, PRIOR_WEIGHT, WEIGHTED, Chain
 from pmjump.steppers.loop.jit import compiled
+from pmjump.steppers.loop.state import BOX, DATA_WEIGHT, IMPOSSIBLE, MARKS, PRIOR_WEIGHT, WEIGHTED, Chain
 from pmjump.steppers.loop.struct import at
 
 _NOTHING_SCORED = -1
@@ -151,10 +151,7 @@ def _score_local(chain: Chain, members: Pointer, size: int) -> float:
 @compiled
 def score_lifted(chain: Chain) -> float:
     """The score of leaving things as they are."""
-    return (
-        _score_local(chain, at(chain.lifted, 0), chain.lifted_size)
-        + chain.weights[DATA_WEIGHT] * chain.whole_now
-    )
+    return _score_local(chain, at(chain.lifted, 0), chain.lifted_size) + chain.weights[DATA_WEIGHT] * chain.whole_now
 
 
 @compiled

@@ -6,8 +6,8 @@ from pmjump.steppers.loop.calls import Pointer, clear, copy, pick
 from pmjump.steppers.loop.density import build, build_displaced, lift, score, score_lifted, spare
 from pmjump.steppers.loop.field import measure_extent, most_alike, still_partners
 from pmjump.steppers.loop.gaussian import distance_back, draw, fit, learned_precision, log_way_back
-from pmjump.steppers.loop.state import FIRST_NUDGE_STEP, GROUP_LANGEVIN, LANGEVIN, WALK, Chain, Gaussian
 from pmjump.steppers.loop.jit import compiled
+from pmjump.steppers.loop.state import FIRST_NUDGE_STEP, GROUP_LANGEVIN, LANGEVIN, WALK, Chain, Gaussian
 from pmjump.steppers.loop.struct import at
 
 NO_MOVE = math.inf
@@ -84,9 +84,7 @@ def langevin_step(chain: Chain, members: Pointer, size: int, step: float) -> flo
         return REJECTED
     chain.gain = score(chain, at(chain.added, 0), size, size)
     fit_trusted(chain, at(chain.added, 0), size, chain.reverse)
-    return log_way_back(
-        chain, there, distance_back(chain, chain.reverse, at(chain.reverse.newton, 0), step, variance)
-    )
+    return log_way_back(chain, there, distance_back(chain, chain.reverse, at(chain.reverse.newton, 0), step, variance))
 
 
 @compiled

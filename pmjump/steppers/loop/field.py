@@ -4,8 +4,8 @@ import math
 
 from pmjump.steppers.loop.calls import Pointer, add_scaled, call, clear, copy, dot, request
 from pmjump.steppers.loop.grid import near
-from pmjump.steppers.loop.state import DATA_WEIGHT, GROW_DESIGN, GROW_PATCHES, IMPOSSIBLE, Chain, Field
 from pmjump.steppers.loop.jit import compiled
+from pmjump.steppers.loop.state import DATA_WEIGHT, GROW_DESIGN, GROW_PATCHES, IMPOSSIBLE, Chain, Field
 from pmjump.steppers.loop.struct import at
 
 _SPAN = 4
@@ -154,9 +154,7 @@ def differentiate_trial(chain: Chain, members: Pointer, size: int) -> None:
         for coordinate in range(chain.free):
             unknown = position * chain.free + coordinate
             derivative = at(field.design, unknown * area)
-            _stamp(
-                derivative, region, 1.0, _layer(field, member, 1 + coordinate), at(field.grid.boxes, member)
-            )
+            _stamp(derivative, region, 1.0, _layer(field, member, 1 + coordinate), at(field.grid.boxes, member))
             gradient = 0.0
             for point in range(area):
                 gradient += slope[point] * derivative[point]
@@ -176,9 +174,7 @@ def measure_extent(chain: Chain, member: int) -> Pointer:
     for coordinate in range(chain.free):
         derivative = _layer(field, member, 1 + coordinate)
         extent = math.sqrt(energy / dot(derivative, derivative, area))
-        chain.extent[coordinate] = (
-            extent if 0 < extent < chain.spread[coordinate] else chain.spread[coordinate]
-        )
+        chain.extent[coordinate] = extent if 0 < extent < chain.spread[coordinate] else chain.spread[coordinate]
     return at(chain.extent, 0)
 
 
@@ -211,9 +207,7 @@ def most_alike(chain: Chain, focus: int, extra: Pointer, extra_size: int, wanted
         found[candidates + position] = extra[position]
     candidates += extra_size
     for position in range(candidates):
-        field.likeness[position] = (
-            0.0 if found[position] == focus else _likeness(field, focus, found[position])
-        )
+        field.likeness[position] = 0.0 if found[position] == focus else _likeness(field, focus, found[position])
     for size in range(wanted):
         best, best_likeness = -1, _LEAST_LIKENESS
         for position in range(candidates):

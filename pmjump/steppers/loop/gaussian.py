@@ -7,8 +7,8 @@ Gauss-Newton curvature of a pointwise likelihood. Both depend on the state, and 
 import math
 
 from pmjump.steppers.loop.calls import Pointer, copy, dot, log_product
-from pmjump.steppers.loop.state import PRIOR_WEIGHT, Chain, Gaussian
 from pmjump.steppers.loop.jit import compiled
+from pmjump.steppers.loop.state import PRIOR_WEIGHT, Chain, Gaussian
 from pmjump.steppers.loop.struct import at
 
 # Far from equilibrium no Gaussian can explain the way back, and would keep the chain where it is.
@@ -120,6 +120,4 @@ def log_way_back(chain: Chain, distance_there: float, distance_back: float) -> f
     """log q(back) - log q(there), for draws of equal variance from `chain.reverse` and `chain.forward`."""
     if chain.searching:
         distance_back = min(distance_back, distance_there + _SEARCH_SLACK)
-    return (
-        chain.reverse.log_determinant - chain.forward.log_determinant + 0.5 * (distance_there - distance_back)
-    )
+    return chain.reverse.log_determinant - chain.forward.log_determinant + 0.5 * (distance_there - distance_back)

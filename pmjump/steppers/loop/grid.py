@@ -3,8 +3,8 @@
 import math
 
 from pmjump.steppers.loop.calls import Pointer
-from pmjump.steppers.loop.state import Chain, Grid
 from pmjump.steppers.loop.jit import compiled
+from pmjump.steppers.loop.state import Chain, Grid
 from pmjump.steppers.loop.struct import at
 
 _NONE = -1

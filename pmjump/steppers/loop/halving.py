@@ -10,8 +10,8 @@ from pmjump.steppers.loop.calls import Pointer, copy
 from pmjump.steppers.loop.density import lift, spare
 from pmjump.steppers.loop.diffusion import NO_MOVE, REJECTED, judge_added, lift_one
 from pmjump.steppers.loop.grid import is_lifted
-from pmjump.steppers.loop.state import Chain
 from pmjump.steppers.loop.jit import compiled
+from pmjump.steppers.loop.state import Chain
 from pmjump.steppers.loop.struct import at
 
 _LOG_TWO = math.log(2)

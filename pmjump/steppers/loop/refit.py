@@ -13,10 +13,10 @@ from pmjump.steppers.loop.density import build, build_displaced, lift, score, sc
 from pmjump.steppers.loop.diffusion import NO_MOVE, REJECTED, add_displaced, fit_trusted, lift_one
 from pmjump.steppers.loop.field import measure_extent, most_alike, still_partners
 from pmjump.steppers.loop.gaussian import distance_back, draw, log_way_back
-from pmjump.steppers.loop.state import LARGEST_GROUP, Chain, Gaussian
 from pmjump.steppers.loop.jit import compiled
+from pmjump.steppers.loop.state import LARGEST_GROUP, Chain, Gaussian
 from pmjump.steppers.loop.struct import at
-from pmjump.steppers.loop.tree import base_density, draw_from_tree, log_tree_density, base_quantile
+from pmjump.steppers.loop.tree import base_density, base_quantile, draw_from_tree, log_tree_density
 
 _NO_CHILD = -1
 _MOST_ITERATIONS = 8
@@ -42,9 +42,7 @@ def _fit_beside(chain: Chain, start: Pointer, size: int, child: int, gaussian: G
             return
         for position in range(size):
             members[position] = spare(chain, LARGEST_GROUP + position)
-            if not build_displaced(
-                chain, members[position], start[position], at(mean, position * chain.free)
-            ):
+            if not build_displaced(chain, members[position], start[position], at(mean, position * chain.free)):
                 return
 
 
@@ -65,9 +63,7 @@ def _redraw(chain: Chain, start: Pointer, size: int, child: int) -> float:
 @compiled
 def _log_way_back(chain: Chain, start: Pointer, size: int, child: int, there: float) -> float:
     _fit_beside(chain, start, size, child, chain.reverse)
-    return log_way_back(
-        chain, there, distance_back(chain, chain.reverse, at(chain.reverse.mean, 0), 1.0, 1.0)
-    )
+    return log_way_back(chain, there, distance_back(chain, chain.reverse, at(chain.reverse.mean, 0), 1.0, 1.0))
 
 
 @compiled

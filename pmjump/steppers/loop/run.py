@@ -8,6 +8,7 @@ from pmjump.steppers.loop.cutting import merge_at_seam, split_by_cut
 from pmjump.steppers.loop.density import settle
 from pmjump.steppers.loop.diffusion import NO_MOVE, langevin, walk
 from pmjump.steppers.loop.halving import merge_halves, split_in_halves
+from pmjump.steppers.loop.jit import compiled, entry
 from pmjump.steppers.loop.refit import merge_and_refit, retype, split_and_refit
 from pmjump.steppers.loop.state import (
     BIRTH,
@@ -22,7 +23,6 @@ from pmjump.steppers.loop.state import (
     SPLIT,
     Chain,
 )
-from pmjump.steppers.loop.jit import compiled, entry
 from pmjump.steppers.loop.transfer import account, load, store
 
 
@@ -111,9 +111,7 @@ def visit(chain: Chain, moves: int) -> int:
         for attempt in range(diffusions + jumps):
             if chain.status != FINISHED:
                 return chain.status
-            _attempt(
-                chain, 0 if attempt < diffusions else first_jump, RETYPE if attempt < diffusions else kinds
-            )
+            _attempt(chain, 0 if attempt < diffusions else first_jump, RETYPE if attempt < diffusions else kinds)
     if chain.status == FINISHED:
         account(chain)
         store(chain)

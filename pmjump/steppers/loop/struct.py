@@ -12,9 +12,9 @@ import numpy as np
 from llvmlite import ir
 from numba.core import types
 from numba.core.imputils import lower_getattr_generic, lower_setattr_generic
+from numba.core.pythonapi import NativeValue
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import infer_getattr, intrinsic, models, register_model, typeof_impl, unbox
-from numba.core.pythonapi import NativeValue
 from numpy.typing import NDArray
 
 from pmjump.steppers.loop.jit import entry
@@ -86,7 +86,7 @@ class _Field:
             assert value.ndim == self.type.ndim
             # Numba's array: no owner, no parent, size, item size, data, shape, strides.
             words = (0, 0, value.size, value.itemsize, value.ctypes.data, *value.shape, *value.strides)
-            struct._words[self.offset : self.offset + len(words)] = words
+            struct._words[self.offset : self.offset + len(words)] = list(words)
         elif isinstance(self.type, StructType):
             struct._words[self.offset] = value.address
         else:

@@ -15,6 +15,7 @@ from pmjump.steppers.loop.density import (
 )
 from pmjump.steppers.loop.field import rebuild_field, render
 from pmjump.steppers.loop.grid import rebuild
+from pmjump.steppers.loop.jit import compiled
 from pmjump.steppers.loop.state import (
     DATA_WEIGHT,
     FINISHED,
@@ -28,7 +29,6 @@ from pmjump.steppers.loop.state import (
     WEIGHTED,
     Chain,
 )
-from pmjump.steppers.loop.jit import compiled
 from pmjump.steppers.loop.struct import at
 
 # A mark that rounds to the end of its interval has an infinite coordinate.
@@ -112,9 +112,7 @@ def account(chain: Chain) -> None:
         facts = at(chain.facts, chain.order[position])
         prior += facts[PRIOR] - facts[JACOBIAN]
         jacobian += facts[JACOBIAN]
-    weighted_data = (
-        chain.weighted_density - weights[PRIOR_WEIGHT] * prior - weights[JACOBIAN_WEIGHT] * jacobian
-    )
+    weighted_data = chain.weighted_density - weights[PRIOR_WEIGHT] * prior - weights[JACOBIAN_WEIGHT] * jacobian
     chain.log_data = weighted_data / weights[DATA_WEIGHT]
     chain.log_density = chain.dynamic[chain.constant_at] + prior + chain.log_data
 

@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 from pmjump.steppers.loop.calls import Pointer
-from pmjump.steppers.loop.state import Chain, Tree
 from pmjump.steppers.loop.jit import compiled
+from pmjump.steppers.loop.state import Chain, Tree
 
 
 @compiled

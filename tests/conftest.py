@@ -1,0 +1,10 @@
+import pytest
+
+from benchmarks.problems import DATA
+
+
+@pytest.fixture
+def data():
+    if not DATA.is_dir():
+        pytest.skip("the reference data sets are absent; PMJUMP_DATA names their folder")
+    return DATA

@@ -1,0 +1,85 @@
+"""Small models, one for each way in which the step method evaluates a density."""
+
+from functools import cache
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+import pmjump as pj
+
+T = np.linspace(0, 10, 21)
+Y = 1.8 * np.exp(-0.5 * (T - 4) ** 2) + np.exp(-0.5 * (T - 6) ** 2)
+SOME = np.array([0.1, 0.25, 0.3, 0.25, 0.1])
+FRAME = (14, 18)
+
+
+def bump(t, height, centre):
+    return height * pt.exp(-0.5 * (t - centre) ** 2)
+
+
+def _count():
+    return pm.Categorical.dist(SOME)
+
+
+def windowed():
+    marks = {"height": pm.Gamma.dist(3, 3), "centre": pm.Uniform.dist(0, 10)}
+    scene = pj.Scene("s", count=_count(), marks=marks)
+    signal = scene.sum(bump, over={"t": T}, window=lambda centre: (centre - 4, centre + 4))
+    pm.Normal("y", signal, 1.2, observed=Y)
+
+
+def ordered():
+    scene = pj.Scene("s", count=_count(), marks={"height": pm.Gamma.dist(3, 3), "centre": pm.Normal.dist(0, 1)})
+    marks = scene.sorted("centre")
+    pm.Potential("rising", -0.5 * ((marks.height - 0.5 * pt.arange(scene.count) - marks.centre) ** 2).sum())
+
+
+def typed():
+    marks = {
+        "kind": pm.Categorical.dist([0.5, 0.3, 0.2]),
+        "height": lambda kind: pm.LogNormal.dist(0.3 * kind - 0.5, 0.4),
+        "phase": pm.VonMises.dist(2.5, 1.0),
+    }
+    scene = pj.Scene("s", count=_count(), marks=marks)
+    signal = scene.sum(lambda kind, height, phase: height * pt.cos(0.3 * (kind + 1) * T + phase))
+    pm.Poisson("y", pt.exp(0.25 * signal), observed=np.round(Y))
+
+
+def repelling():
+    scene = pj.Scene("s", count=_count(), marks={"place": pm.Uniform.dist(0, 3, shape=2)})
+    repulsion = scene.sum_pairs(
+        lambda a, b: -2 * pt.maximum(1 - ((a.place - b.place) ** 2).sum() / 2, 0),
+        window=lambda place: ((place[0] - 0.75, place[0] + 0.75), (place[1] - 0.75, place[1] + 0.75)),
+    )
+    pm.Potential("terms", repulsion + scene.sum(lambda place: 0.5 * place[0] - 0.3 * place[1]))
+
+
+def starry():
+    rows, columns = np.arange(6.0), np.arange(8.0)
+    marks = {"flux": pm.Gamma.dist(3, 2), "row": pm.Uniform.dist(0, 5), "column": pm.Uniform.dist(0, 7)}
+    scene = pj.Scene("s", count=_count(), marks=marks)
+    image = scene.sum(
+        lambda y, x, flux, row, column: flux * pt.exp(-0.5 * ((y - row) ** 2 + (x - column) ** 2)),
+        over={"y": rows, "x": columns},
+        window=lambda row, column: ((row - 3, row + 3), (column - 3, column + 3)),
+    )
+    pm.Normal("image", image, 1.5, observed=2 * np.exp(-0.3 * ((rows[:, None] - 2) ** 2 + (columns - 5) ** 2)))
+
+
+def outlined():
+    template = pj.Template.smooth(3.0, radius_spread=0.25, roughness=0.2, vertices=8)
+    scene = pj.Scene("s", count=_count(), marks={"outline": pj.ClosedCurve.dist(FRAME, template)})
+    rows, columns = np.indices(FRAME)
+    probability = 0.35 + 0.45 * np.exp(-((rows - 7) ** 2) / 20 - (columns - 8) ** 2 / 40)
+    pj.GibbsTexture("image", scene, pj.GivenTexture(), temperature=16.0, observed=probability)
+
+
+ALL = (windowed, ordered, typed, repelling, starry, outlined)
+
+
+@cache
+def built(define):
+    with pm.Model() as model:
+        define()
+    return model

@@ -1,0 +1,84 @@
+"""Files as users save them."""
+
+import imageio.v3 as iio
+import numpy as np
+import pandas as pd
+import pytest
+import tifffile
+
+from pmjump.io.archive import read_archive, write_archive
+from pmjump.io.atomic import replacing
+from pmjump.io.images import read_image, read_labels
+from pmjump.io.tables import replace_rows, require_columns
+
+GREY = np.random.default_rng(0).integers(0, 255, (20, 30), dtype=np.uint8)
+LABELS = np.kron(np.array([[1, 0, 2], [0, 3, 0]]), np.ones((5, 5), int))
+
+
+@pytest.mark.parametrize(
+    ("name", "pixels"),
+    [
+        ("rgb.png", np.dstack([GREY] * 3)),
+        ("rgba.png", np.dstack([GREY, GREY, GREY, np.full_like(GREY, 255)])),
+        ("deep.png", GREY.astype(np.uint16)),
+        ("float.TIF", GREY.astype(np.float32)),
+        ("plane.tiff", GREY[None]),
+        ("old.bmp", GREY),
+    ],
+)
+def test_a_grey_image_reads_the_same_however_it_was_saved(tmp_path, name, pixels):
+    iio.imwrite(tmp_path / name, pixels)
+    np.testing.assert_array_equal(read_image(tmp_path / name).pixels, GREY)
+
+
+def test_pixel_size_and_channels_of_an_imagej_tiff(tmp_path):
+    metadata = {"axes": "CYX", "unit": "nm"}
+    tifffile.imwrite(
+        tmp_path / "a.tif", np.array([GREY, GREY // 2]), imagej=True, resolution=(0.01, 0.01), metadata=metadata
+    )
+    image = read_image(tmp_path / "a.tif", channel=1)
+    assert image.pixel_size == pytest.approx(0.1)
+    np.testing.assert_array_equal(image.pixels, GREY // 2)
+
+
+def test_a_stack_is_refused(tmp_path):
+    tifffile.imwrite(tmp_path / "stack.tif", np.array([GREY] * 5), imagej=True, metadata={"axes": "ZYX"})
+    with pytest.raises(ValueError, match="one plane"):
+        read_image(tmp_path / "stack.tif")
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        (LABELS > 0) * np.uint8(255),
+        np.uint16(1000) * LABELS.astype(np.uint16),
+        np.eye(4, dtype=np.uint8)[LABELS, 1:] * 200,
+    ],
+)
+def test_masks_numbers_and_colours_give_the_same_objects(tmp_path, saved):
+    iio.imwrite(tmp_path / "labels.png", saved)
+    np.testing.assert_array_equal(read_labels(tmp_path / "labels.png"), LABELS)
+
+
+def test_a_failed_write_leaves_the_earlier_file(tmp_path):
+    (tmp_path / "kept").write_text("before")
+    with pytest.raises(KeyboardInterrupt), replacing(tmp_path / "kept") as partial:
+        partial.write_text("half")
+        raise KeyboardInterrupt
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["before"]
+
+
+def test_a_later_format_is_refused(tmp_path):
+    write_archive(tmp_path / "m", {"pmjump_format": 99}, {})
+    with pytest.raises(ValueError, match="Upgrade"):
+        read_archive(tmp_path / "m")
+
+
+def test_rows_are_added_to_a_table_that_a_spreadsheet_saved(tmp_path):
+    (path := tmp_path / "counts.csv").write_bytes(b'\xef\xbb\xbfimage,count,note\r\n007,3,"a, b"\r\nNA,4,-1\r\n')
+    require_columns(path, ["image", "count"])
+    replace_rows(path, "image", "-x", pd.DataFrame({"count": [5]}))
+    assert path.read_text().splitlines() == ["image,count,note", '007,3,"a, b"', "NA,4,-1", "'-x,5,"]
+    path.write_text("image;count\n")
+    with pytest.raises(ValueError, match="comma-separated"):
+        require_columns(path, ["image", "count"])

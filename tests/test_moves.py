@@ -1,0 +1,139 @@
+"""Each move, nearly alone, must reproduce a known posterior, and must not once its ratio is made wrong."""
+
+import numpy as np
+import pymc as pm
+import pytest
+
+import pmjump as pj
+from pmjump.steppers import tempering, tuning
+from pmjump.steppers.loop.state import BIRTH, CUSTOM, DEATH, GROUP_LANGEVIN, LANGEVIN, MERGE, NUDGE, RETYPE, SPLIT, WALK
+from tests import models
+from tests.exactness import LIMIT, chain_error
+
+ANY, SOME, THREE = (0, 1, 2, 3, 4), (1, 2, 3, 4), (3,)
+
+
+def check(monkeypatch, define, tested, helpers, counts, wrong_by, draws=4000, moves=60, **options):
+    def only(program, settings):
+        odds = np.zeros(CUSTOM + len(program.directions))
+        odds[[*tested, *helpers]] = 1
+        return odds / odds.sum()
+
+    monkeypatch.setattr(tuning, "move_odds", only)
+    with models.built(define) as model:
+        step = pj.JumpDiffusion([model["s"]], **options)
+    assert chain_error(define, step, counts, draws, moves) < LIMIT
+
+    set_odds = tuning.Tuner._set_odds
+
+    def set_wrong_odds(tuner, *shares):
+        tuner.block.chain.log_reverse_odds[:] = 0
+        set_odds(tuner, *shares)
+        tuner.block.chain.log_reverse_odds[list(tested)] += [wrong_by, -wrong_by][: len(tested)]
+
+    monkeypatch.setattr(tuning.Tuner, "_set_odds", set_wrong_odds)
+    assert chain_error(define, step, counts, draws, moves) > LIMIT
+
+
+class TestWindowedSignal:
+    @pytest.mark.parametrize(
+        "options", [{}, {"births": "prior"}, {"tries": 4}, {"refine": 3}], ids=["learned", "prior", "tries", "refine"]
+    )
+    def test_birth_and_death(self, monkeypatch, options):
+        check(monkeypatch, models.windowed, (BIRTH, DEATH), (LANGEVIN,), ANY, 0.2, **options)
+
+    def test_guided_births(self, monkeypatch):
+        guide = pj.Births(centre=pm.Normal.dist(3, 2))
+        check(monkeypatch, models.windowed, (BIRTH, DEATH), (), ANY, 0.2, births=guide)
+
+    def test_exponential_jump_times(self, monkeypatch):
+        check(monkeypatch, models.windowed, (BIRTH, DEATH), (LANGEVIN,), ANY, 0.2, moves=10, jump_rate=2.0)
+
+    def test_langevin(self, monkeypatch):
+        check(monkeypatch, models.windowed, (LANGEVIN,), (), THREE, 1.0)
+
+    def test_group_langevin(self, monkeypatch):
+        check(monkeypatch, models.windowed, (GROUP_LANGEVIN,), (NUDGE,), THREE, 2.0)
+
+    @pytest.mark.parametrize("move", [WALK, NUDGE])
+    def test_random_walk(self, monkeypatch, move):
+        check(monkeypatch, models.windowed, (move,), (), THREE, 1.0, diffusion="random_walk")
+
+    def test_split_and_merge(self, monkeypatch):
+        check(monkeypatch, models.windowed, (SPLIT, MERGE), (LANGEVIN,), SOME, 0.2)
+
+    def test_users_jump(self, monkeypatch):
+        def split(parent, share, gap):
+            sides = (share, -gap), (1 - share, gap)
+            return [{"height": parent.height * part, "centre": parent.centre + shift} for part, shift in sides], {}
+
+        def merge(a, b):
+            parent = {"height": a.height + b.height, "centre": (a.centre + b.centre) / 2}
+            return [parent], {"share": a.height / parent["height"], "gap": (b.centre - a.centre) / 2}
+
+        jump = pj.Jump(split, auxiliary={"share": pm.Beta.dist(2, 2), "gap": pm.Normal.dist(0, 1)}, backward=merge)
+        check(monkeypatch, models.windowed, (CUSTOM, CUSTOM + 1), (LANGEVIN,), SOME, 0.2, jumps=[jump])
+
+    def test_tempered_transitions(self, monkeypatch):
+        with models.built(models.windowed):
+            step = pj.JumpDiffusion(temperature=8.0)
+        monkeypatch.setattr(tempering, "_FIRST_RUNGS", 2)
+        assert chain_error(models.windowed, step, ANY, moves=1) < LIMIT
+        powers = tempering.Tempering.powers
+        # Skipping the way down leaves a trip whose ratio is not that of a reversible one.
+        monkeypatch.setattr(tempering.Tempering, "powers", lambda self: [*powers(self)[: self.rungs + 1], 1.0])
+        assert chain_error(models.windowed, step, ANY, moves=1) > LIMIT
+
+    def test_unadjusted_langevin_is_right_only_for_small_steps(self):
+        with models.built(models.windowed):
+            small, large = (pj.JumpDiffusion(diffusion="unadjusted", step_size=size) for size in (0.002, 1.0))
+        assert chain_error(models.windowed, small, ANY) < LIMIT < chain_error(models.windowed, large, ANY)
+
+
+class TestWholeScene:
+    def test_langevin(self, monkeypatch):
+        check(monkeypatch, models.ordered, (LANGEVIN,), (), THREE, 1.0)
+
+    def test_birth_and_death(self, monkeypatch):
+        check(monkeypatch, models.ordered, (BIRTH, DEATH), (), ANY, 0.2)
+
+    def test_split_and_merge(self, monkeypatch):
+        check(monkeypatch, models.ordered, (SPLIT, MERGE), (LANGEVIN,), SOME, 0.2)
+
+
+class TestTypesAndAngles:
+    def test_jump_of_type(self, monkeypatch):
+        check(monkeypatch, models.typed, (RETYPE,), (LANGEVIN,), THREE, 1.0)
+
+    def test_birth_and_death(self, monkeypatch):
+        check(monkeypatch, models.typed, (BIRTH, DEATH), (), ANY, 0.2)
+
+    def test_split_and_merge(self, monkeypatch):
+        check(monkeypatch, models.typed, (SPLIT, MERGE), (LANGEVIN, RETYPE), SOME, 0.2)
+
+
+class TestPairs:
+    def test_langevin(self, monkeypatch):
+        check(monkeypatch, models.repelling, (LANGEVIN,), (), THREE, 1.0)
+
+    def test_birth_and_death(self, monkeypatch):
+        check(monkeypatch, models.repelling, (BIRTH, DEATH), (), ANY, 0.2)
+
+    def test_split_and_merge(self, monkeypatch):
+        check(monkeypatch, models.repelling, (SPLIT, MERGE), (LANGEVIN,), SOME, 0.2)
+
+
+class TestWindowedImage:
+    def test_all_moves(self, monkeypatch):
+        check(monkeypatch, models.starry, (BIRTH, DEATH), (LANGEVIN, GROUP_LANGEVIN, SPLIT, MERGE), ANY, 0.3)
+
+
+class TestOutlines:
+    def test_langevin(self, monkeypatch):
+        check(monkeypatch, models.outlined, (LANGEVIN,), (), (2,), 5.0, draws=8000, moves=30)
+
+    def test_births_led_by_the_image(self, monkeypatch):
+        check(monkeypatch, models.outlined, (BIRTH, DEATH), (), ANY, 0.2)
+
+    def test_cut_and_unite(self, monkeypatch):
+        check(monkeypatch, models.outlined, (SPLIT, MERGE), (LANGEVIN,), SOME, 0.5, moves=150)
