@@ -18,7 +18,6 @@ from pmjump.applications.micrographs.calibration import Calibration
 from pmjump.applications.micrographs.intensity import zoomed
 from pmjump.applications.micrographs.model import MicrographModel
 from pmjump.applications.micrographs.sampling import Weighting
-from pmjump.applications.micrographs.weighing import TYPICAL_WEIGHTS
 
 _ROUNDS = 3
 # Larger objects are shrunk to the second radius.
@@ -32,6 +31,8 @@ _LEAST_PEAK = 1.6
 _LEAST_DIP = 0.02
 _CERTAINTY = 4.0
 _RIM = 0.35
+# Fitted to fluorescent nuclei.
+_WEIGHTS = (1.33, 0.29, 3.55, 0.33, 1.42, 0.57, -0.64, -0.96)
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +142,7 @@ def infer_model(pixels: NDArray, diameter: float | None) -> tuple[MicrographMode
         relative, labels, radius = _survey(zoomed(sign * grey, zoom), radius, diameter is not None, rounds)
     template = pj.Template.smooth(radius, radius_spread=0.35)
     density = max(1, len(np.unique(labels)) - 1) / labels.size
-    calibration = Calibration(TYPICAL_WEIGHTS, 0.4, boundary_error=0.1 * radius, dispersion=1.5)
+    calibration = Calibration(_WEIGHTS, 0.41, 0.03 * radius, 0.09 * radius, dispersion=2.0)
     model = MicrographModel(
         ContrastTexture(), template, Weighting(radius**2 / 20, size_power=1.5), density, calibration
     )

@@ -20,7 +20,7 @@ _TRIAL_EFFORT = Effort(chains=2, tune=12, draws=10)
 # A smaller gain in F1 is taken for chance.
 _LEAST_IMPROVEMENT = 0.008
 # Where the logistic regression of `Calibration` starts.
-TYPICAL_WEIGHTS = (0.0, 0.4, 1.7, 1.2, 0.0, -0.4, -0.5, -0.4)
+_TYPICAL_WEIGHTS = (0.0, 0.4, 1.7, 1.2, 0.0, -0.4, -0.5, -0.4)
 
 
 @dataclass
@@ -41,8 +41,8 @@ class Weighing:
         for tile in self.tiles:
             sampled.append(self.sampler.run(tile.pixels, weighting, self.density, Effort(), self.rng))
             self.progress("calibrating", len(sampled) / len(self.tiles))
-        shift = calibrate(self._examples(sampled), self.radius, TYPICAL_WEIGHTS).boundary_shift
-        calibration = calibrate(self._examples(sampled, shift), self.radius, TYPICAL_WEIGHTS)
+        shift = calibrate(self._examples(sampled), self.radius, _TYPICAL_WEIGHTS).boundary_shift
+        calibration = calibrate(self._examples(sampled, shift), self.radius, _TYPICAL_WEIGHTS)
         return weighting, replace(calibration, boundary_shift=shift + calibration.boundary_shift)
 
     def _evidence(self, weighting: Weighting) -> tuple[NDArray, NDArray]:
@@ -89,7 +89,7 @@ class Weighing:
     def _try(self, weighting: Weighting) -> float:
         runs = [self.sampler.run(x.pixels, weighting, self.density, _TRIAL_EFFORT, self.rng) for x in self.tiles]
         examples = self._examples(runs)
-        return score(calibrate(examples, self.radius, TYPICAL_WEIGHTS), examples, self.radius)
+        return score(calibrate(examples, self.radius, _TYPICAL_WEIGHTS), examples, self.radius)
 
     def _examples(self, sampled: Sequence[Draws], shift: float = 0.0) -> list[Example]:
         examples = []
