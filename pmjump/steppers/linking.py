@@ -27,6 +27,7 @@ from pytensor.link.numba.dispatch import numba_funcify
 
 from pmjump.ops import exponential
 from pmjump.ops.kernel import FAST_MATH
+from pmjump.steppers.arena import count_users
 from pmjump.steppers.fingerprint import fingerprint
 from pmjump.steppers.loop.jit import compiled
 
@@ -117,11 +118,13 @@ def _source(piece: Piece, outputs: Sequence[Variable], arguments: Sequence[str])
             writes += [f"{write}(out, start, {name})"]
         writes += [f"start += {lengths[-1]}"]
     body = [
+        "count_users(1)",
         f"{', '.join(names)}, = graph({', '.join(arguments)})",
         f"start = {entry}",
         f"length = start + {' + '.join(lengths)}",
         "if length <= room:",
         *(f"    {line}" for line in writes),
+        "count_users(-1)",
         "return length",
     ]
     return "\n    ".join(["def piece(first, second, rows, columns, static, dynamic, out, room):", *body])
@@ -141,7 +144,7 @@ class _Namespace(dict[str, Any]):
     """Compiles the graph only if Numba, finding nothing in its cache, comes to look it up."""
 
     def __init__(self, lower: Callable[[], Any]) -> None:
-        super().__init__(np=np, carray=numba.carray, word=_word, write=_write)
+        super().__init__(np=np, carray=numba.carray, word=_word, write=_write, count_users=count_users)
         self.update(write_vector=_write_vector, write_matrix=_write_matrix, __name__=__name__)
         self.lower = lower
 
