@@ -1,5 +1,16 @@
 from ._scene import Scene as Scene
+from .analysis.catalogue import catalogue as catalogue
 from .analysis.consensus import Consensus as Consensus, consensus as consensus
+from .analysis.counts import (
+    bayes_factor as bayes_factor,
+    count_probabilities as count_probabilities,
+    diagnose as diagnose,
+)
+from .analysis.plots import (
+    plot_count as plot_count,
+    plot_count_trace as plot_count_trace,
+    plot_intensity as plot_intensity,
+)
 from .applications.micrographs.demo import demo as demo
 from .applications.micrographs.model import MicrographModel as MicrographModel
 from .applications.micrographs.segment import Segmentation as Segmentation, segment as segment
@@ -19,6 +30,8 @@ from .distributions.textures import (
 )
 from .ops.polygons import outline_area as outline_area, outline_window as outline_window, overlap_area as overlap_area
 from .ops.regions import coverage as coverage, region_integral as region_integral
+from .steppers.annealing import anneal as anneal
+from .steppers.comparison import compare_samplers as compare_samplers
 from .steppers.jump_check import check_jump as check_jump
 from .steppers.jumps import Jump as Jump
 from .steppers.step_methods import JumpDiffusion as JumpDiffusion, Langevin as Langevin

@@ -20,18 +20,18 @@ def check(monkeypatch, define, tested, helpers, counts, wrong_by, draws=4000, mo
         return odds / odds.sum()
 
     monkeypatch.setattr(tuning, "move_odds", only)
+    monkeypatch.setattr(tuning.Tuner, "_learn_odds", lambda *_: None)
     with models.built(define) as model:
         step = pj.JumpDiffusion([model["s"]], **options)
     assert chain_error(define, step, counts, draws, moves) < LIMIT
 
-    set_odds = tuning.Tuner._set_odds
+    start = tuning.Tuner.__init__
 
-    def set_wrong_odds(tuner, *shares):
-        tuner.block.chain.log_reverse_odds[:] = 0
-        set_odds(tuner, *shares)
-        tuner.block.chain.log_reverse_odds[list(tested)] += [wrong_by, -wrong_by][: len(tested)]
+    def start_wrongly(tuner, block, *others):
+        start(tuner, block, *others)
+        block.chain.log_bias[list(tested)] = [wrong_by, -wrong_by][: len(tested)]
 
-    monkeypatch.setattr(tuning.Tuner, "_set_odds", set_wrong_odds)
+    monkeypatch.setattr(tuning.Tuner, "__init__", start_wrongly)
     assert chain_error(define, step, counts, draws, moves) > LIMIT
 
 

@@ -158,7 +158,7 @@ class Block:
             standing=_log(program.dimension + program.free),
             born=_log(program.dimension),
             split_off=_log(program.dimension),
-            **{name: np.zeros(kinds) for name in ("proposed", "accepted", "log_reverse_odds")},
+            **{name: np.zeros(kinds) for name in ("proposed", "accepted", "log_bias")},
         )
 
     def _add_pools(self) -> None:

@@ -27,7 +27,9 @@ class _UnknownError(Exception):
 @cache
 def _toolchain() -> str:
     package = Path(__file__).parents[1]
-    sources = digest_of_files([*(package / "ops").glob("*.py"), *(package / "steppers" / name for name in ("linking.py", "arena.py"))])
+    sources = digest_of_files(
+        [*(package / "ops").glob("*.py"), *(package / "steppers" / name for name in ("linking.py", "arena.py"))]
+    )
     return f"{sources}{pytensor.__version__}{pymc.__version__}{pytensor.config.numba__fastmath}"
 
 

@@ -12,7 +12,6 @@ _DEEPEST = 30
 # A box is cut if that gains this much log likelihood, or if it is so full that later cuts may.
 _LEAST_GAIN = 3.0
 _FULLEST_BOX = 150
-_LEAST_FRAILTY = 0.03
 
 
 def _best_cuts(
@@ -37,18 +36,15 @@ def _best_cuts(
     return best // len(_CUTS), cuts.reshape(len(low), -1)[rows, best], gain[rows, best] >= needed
 
 
-def learn_tree(events: NDArray, standing: NDArray, centre: NDArray, scale: NDArray, free: int) -> tuple[Tree, float]:
-    """A density for `events`, under which objects like `standing` are put up for death as often as they are born.
-
-    Returns the tree, and the share of standing objects that go on to a proposal of death when picked.
-    """
-    places = base_cdf((np.vstack([events, standing]) - centre) / scale)
+def learn_tree(events: NDArray, centre: NDArray, scale: NDArray, free: int) -> Tree:
+    """A density for `events`, by cutting boxes for as long as that pays."""
+    places = base_cdf((events - centre) / scale)
     node = np.zeros(len(places), dtype=int)
     low, high = np.zeros((1, len(centre))), np.ones((1, len(centre)))
     axis, cut, left = np.full(1, -1), np.full(1, 0.5), np.zeros(1, dtype=int)
     first = 0
     for _ in range(_DEEPEST):
-        active = np.flatnonzero(node[: len(events)] >= first)
+        active = np.flatnonzero(node >= first)
         axes, cuts, chosen = _best_cuts(
             places[active], node[active] - first, low[first:], high[first:], centre, scale, free
         )
@@ -66,16 +62,12 @@ def learn_tree(events: NDArray, standing: NDArray, centre: NDArray, scale: NDArr
             np.pad(a, (0, len(new_low)), constant_values=v) for a, v in ((axis, -1), (cut, 0.5), (left, 0))
         )
 
-    mass = np.where(axis < 0, np.bincount(node[: len(events)], minlength=len(axis)) + 0.5, 0.0)
+    mass = np.where(axis < 0, np.bincount(node, minlength=len(axis)) + 0.5, 0.0)
     mass /= mass.sum()
-    frailty = np.ones(len(axis))
-    if len(standing):
-        turnover = mass / (np.bincount(node[len(events) :], minlength=len(axis)) + 0.5)
-        frailty = np.clip(turnover / np.median(turnover[node[: len(events)]]), _LEAST_FRAILTY, 1.0)
     with np.errstate(divide="ignore"):
         log_height = np.log(mass) - np.log(high - low).sum(axis=1)
     cumulative = np.cumsum(mass)
-    tree = Tree(
+    return Tree(
         centre=centre,
         scale=scale,
         axis=axis,
@@ -85,6 +77,4 @@ def learn_tree(events: NDArray, standing: NDArray, centre: NDArray, scale: NDArr
         high=high,
         cumulative=cumulative / cumulative[-1],
         log_height=log_height,
-        frailty=frailty,
     )
-    return tree, float(frailty[node[len(events) :]].mean()) if len(standing) else 1.0

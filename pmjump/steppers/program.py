@@ -215,15 +215,22 @@ def _field_shape(terms: Terms) -> list[Variable]:
     return list(formula(marks, node.inputs[2:])[0].shape)
 
 
+def _log_jacobian(model: Any) -> Variable:
+    transformed = [(rv, model.rvs_to_transforms[rv]) for rv in model.free_RVs if model.rvs_to_transforms[rv]]
+    terms = [transform.log_jac_det(model.rvs_to_values[rv], *rv.owner.inputs).sum() for rv, transform in transformed]
+    return model.replace_rvs_by_values([pt.add(pt.zeros(()), *terms)])[0]
+
+
 def variables_program(model: Any, values: Sequence[Variable], layout: PointLayout, differentiate: bool) -> Program:
     """Ordinary variables, which must be adjacent in `layout`, as one object that neither is born nor dies."""
     offset, stop = layout.slices[values[0].name].start, layout.slices[values[-1].name].stop
     coordinates = pt.tensor("coordinates", shape=(stop - offset,), dtype="float64")
     free = [layout.read(value, coordinates, offset) for value in values]
-    [density] = substitute(_merged([model.logp()]), dict(zip(values, free, strict=True)))
+    both = _merged([model.logp(jacobian=False), _log_jacobian(model)])
+    density, jacobian = substitute(both, dict(zip(values, free, strict=True)))
     zero, box = pt.zeros(()), [0.0] * 4
     single, has_gradient = _with_gradient_if_possible(
-        lambda wanted: own_facts(coordinates, [coordinates], (zero, zero, density), box, [coordinates], wanted),
+        lambda wanted: own_facts(coordinates, [coordinates], (jacobian, jacobian, density), box, [coordinates], wanted),
         differentiate,
     )
     size = stop - offset

@@ -91,7 +91,7 @@ class ChainSampler:
 
     def _temper(self, tempering: Tempering, tuner: Tuner) -> bool:
         tempering.block.visit(0)
-        moves = _MOVES_ON_A_RUNG_PER_OBJECT * (tuner.typical_count + 2) * tuner.block.chain.cumulative_odds[-1]
+        moves = _MOVES_ON_A_RUNG_PER_OBJECT * (tuner.typical_count + 2)
         return tempering.travel(round(moves))
 
     def _require_possible(self) -> None:

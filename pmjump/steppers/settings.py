@@ -70,11 +70,11 @@ def move_odds(program: Program, settings: Settings) -> NDArray:
     odds = np.zeros(move.CUSTOM + len(program.directions))
     grouped, low = largest_group(program) > 1, program.dimension <= LOW_DIMENSION
     if grouped:
-        odds[[move.LANGEVIN, move.GROUP_LANGEVIN]] = 2, 1
+        odds[[move.LANGEVIN, move.GROUP_LANGEVIN]] = 3, 0.6
     elif program.has_gradient:
         # Gradients do not see a step in the density, as at a change point.
         steps_possible = low and settings.diffusion == "langevin" and not {"whole", "pair"}.isdisjoint(program.pieces)
-        odds[[move.LANGEVIN, move.NUDGE]] = (1, 2) if steps_possible else (3 if low else 6, 0)
+        odds[[move.LANGEVIN, move.NUDGE]] = (1, 1) if steps_possible else (3 if low else 6, 0)
     elif program.free:
         odds[[move.WALK, move.NUDGE]] = 2, 1
     if program.prior is not None:

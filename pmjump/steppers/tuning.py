@@ -22,7 +22,7 @@ _UNADJUSTED_STEP = 0.05
 _MOVES_PER_OBJECT = 8
 _MOST_MOVES = 3000
 # The correlation between successive draws at which more moves cost about as much as more draws.
-_TARGET_CORRELATION = 0.2
+_TARGET_CORRELATION = 0.35
 
 
 def _taken(log: Log, share: float = 1.0) -> NDArray:
@@ -41,6 +41,7 @@ class Tuner:
         self.window_ends = {round(share * draws) for share in _WINDOW_ENDS}
         self.odds = move_odds(block.program, settings)
         self.done, self.history, self.typical_count = 0, list[NDArray](), 1.0
+        self.tally = np.zeros((2, len(self.odds)))
         program, chain = block.program, block.chain
         self.learns_births = settings.births == "learned" and program.dimension <= LOW_DIMENSION
         chain.log_steps[:] = np.log(0.3)
@@ -55,10 +56,10 @@ class Tuner:
             chain.step_targets[: move.FIRST_NUDGE_STEP] = 0
         chain.metric = constant_metric(np.ones(program.free))
         self.moves = float(settings.moves or (4 if program.prior is None else 100))
-        self._set_odds(1.0, 1.0)
+        self._set_odds(self.odds)
         block.visit(0)
         if program.prior is not None:
-            self._learn_jumps(np.empty((0, program.dimension)))
+            self._learn_jumps()
             chain.metric = constant_metric(chain.spread[: program.free] ** -2.0)
             chain.log_steps[move.FIRST_NUDGE_STEP :] += np.log(chain.spread[: program.free])
             self._set_moves(np.array([[chain.count]]))
@@ -67,15 +68,16 @@ class Tuner:
 
     @property
     def attempts(self) -> int:
-        """Moves in a draw, counting the deaths that are called off at once. Never a function of the state."""
+        """Moves in a draw. Never a function of the state."""
         if self.settings.jump_rate:
             return self.settings.moves or max(1, round(self.moves / (self.typical_count + self.settings.jump_rate)))
-        return round(self.moves * self.block.chain.cumulative_odds[-1])
+        return round(self.moves)
 
     def advance(self) -> None:
         """Take note of one more tuning draw."""
         chain = self.block.chain
         self.done += 1
+        self.tally += chain.proposed, chain.accepted
         self.history.append(self.block.value[:HEADER_SIZE].copy())
         chain.searching = self.done < _SEARCH_END * self.draws
         chain.stop_when_full = self.done > _WINDOW_ENDS[-1] * self.draws
@@ -85,8 +87,9 @@ class Tuner:
         standing = _taken(chain.standing, 0.5 if chain.searching else 1.0)
         coordinates, gradients = standing[:, : program.dimension], standing[:, program.dimension :]
         if program.prior is not None:
-            self._learn_jumps(coordinates)
+            self._learn_jumps()
             self._set_moves(np.array(self.history))
+            self._learn_odds(coordinates)
         self._learn_metric(coordinates[:, : program.free], gradients)
         chain.step_updates[:] = 0
         self.history.clear()
@@ -110,37 +113,43 @@ class Tuner:
             usable = np.isfinite(precision) & (precision > 0) & (np.ptp(coordinates, axis=0) > 0)
             chain.metric = constant_metric(np.where(usable, precision, chain.metric.precision[0]))
 
-    def _learn_jumps(self, standing: NDArray) -> None:
-        chain, program, settings = self.block.chain, self.block.program, self.settings
+    def _learn_jumps(self) -> None:
+        chain, program = self.block.chain, self.block.program
         prior = self.block.draw_coordinates(_PRIOR_DRAWS)
         low, centre, high = np.quantile(prior, [0.16, 0.5, 0.84], axis=0)
         chain.centre[:] = centre
         chain.spread[:] = np.maximum((high - low) / 2, np.where(np.arange(len(low)) < program.free, 1e-9, 0.5))
 
-        def tree_of(log: Log, is_used: bool) -> tuple[Tree, float]:
+        def tree_of(log: Log, is_used: bool) -> Tree:
             events = _taken(log)
-            if not is_used:
-                return learn_tree(prior[:0], prior[:0], centre, chain.spread / 2, program.free)
             # A sixth are prior draws, so that no place is ruled out because tuning saw nothing there.
             defence = self.block.draw_coordinates(len(events) // 5) if len(events) > 5 * len(prior) else prior
-            is_plain = len(events) >= _LEAST_ROWS and settings.tries == 1 and not settings.refine
-            seen = standing if is_plain else standing[:0]
-            return learn_tree(np.vstack([events, defence]), seen, centre, chain.spread / 2, program.free)
+            seen = np.vstack([events, defence]) if is_used else prior[:0]
+            return learn_tree(seen, centre, chain.spread / 2, program.free)
 
-        chain.births, dying = tree_of(chain.born, self.learns_births)
-        chain.splits, merging = tree_of(chain.split_off, chain.largest_group > 1 and self.odds[move.SPLIT] > 0)
+        chain.births = tree_of(chain.born, self.learns_births)
+        chain.splits = tree_of(chain.split_off, chain.largest_group > 1 and self.odds[move.SPLIT] > 0)
         chain.guide_share = 0.0 if program.births is None else 0.5 if self.learns_births else 0.9
         chain.tree_share = (1 - chain.guide_share) * self.learns_births
         chain.prior_share = (1 - chain.guide_share) * (not self.learns_births)
-        self._set_odds(dying, merging)
 
-    def _set_odds(self, dying: float, merging: float) -> None:
-        """Pick objects for death more often, by as much as their frailty calls deaths off."""
-        odds, chain = self.odds.copy(), self.block.chain
-        for up, down, share in ((move.BIRTH, move.DEATH, dying), (move.SPLIT, move.MERGE, merging)):
-            odds[down] /= share
-            chain.log_reverse_odds[[up, down]] = -np.log(share), np.log(share)
-        chain.cumulative_odds = np.concatenate([[0.0], np.cumsum(odds)])
+    def _set_odds(self, odds: NDArray) -> None:
+        self.block.chain.cumulative_odds = np.concatenate([[0.0], np.cumsum(odds) / odds.sum()])
+
+    def _learn_odds(self, coordinates: NDArray) -> None:
+        """Make the dear moves less often where cheap ones do their work."""
+        odds, chain, (proposed, accepted) = self.odds.copy(), self.block.chain, self.tally
+        if odds[move.BIRTH]:
+            births, splits = ((accepted[kind] + 1) / (proposed[kind] + 1) for kind in (move.BIRTH, move.SPLIT))
+            odds[[move.SPLIT, move.MERGE]] *= np.clip(splits / births, 0.15, 1.0)
+        if odds[move.LANGEVIN] and odds[move.NUDGE] and len(coordinates):
+            # The ratio of the two moves' squared steps, in the coordinate where a gradient helps least.
+            nudges = np.exp(2 * chain.log_steps[move.FIRST_NUDGE_STEP :]) / len(chain.metric.precision[0])
+            ratio = np.min(np.exp(chain.log_steps[move.LANGEVIN]) / np.median(chain.metric.precision, axis=0) / nudges)
+            share = np.clip(ratio / (ratio + 1), 0.03, 0.9)
+            odds[[move.LANGEVIN, move.NUDGE]] = odds[[move.LANGEVIN, move.NUDGE]].sum() * np.array([share, 1 - share])
+        self._set_odds(odds)
+        self.tally[:] = 0
 
     def _set_moves(self, headers: NDArray) -> None:
         self.typical_count = float(headers[:, 0].mean())
@@ -151,7 +160,7 @@ class Tuner:
         if len(series) >= 30 and series.size and not self.block.chain.searching:
             series = series - series.mean(axis=0)
             correlation = np.max((series[1:] * series[:-1]).mean(axis=0) / series.var(axis=0))
-            self.moves *= np.log(_TARGET_CORRELATION) / np.log(np.clip(correlation, 0.05, 0.7))
+            self.moves *= np.log(_TARGET_CORRELATION) / np.log(np.clip(correlation, 0.1, 0.8))
         self.moves = max(min(self.moves, _MOST_MOVES), _MOVES_PER_OBJECT * (self.typical_count + 3))
 
 

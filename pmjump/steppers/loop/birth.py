@@ -11,9 +11,9 @@ from pmjump.steppers.loop.calls import call_for_output, copy, take_from_pool
 from pmjump.steppers.loop.density import build, lift, log_count_prior, score, score_lifted, set_marks, spare
 from pmjump.steppers.loop.diffusion import NO_MOVE, REJECTED, draw_step, fit_trusted, langevin_step, lift_one
 from pmjump.steppers.loop.jit import compiled
-from pmjump.steppers.loop.state import GUIDE_POOL, LANGEVIN, PRIOR, PRIOR_POOL, Chain, Log, Tree
+from pmjump.steppers.loop.state import GUIDE_POOL, LANGEVIN, PRIOR, PRIOR_POOL, Chain, Log
 from pmjump.steppers.loop.struct import at
-from pmjump.steppers.loop.tree import draw_from_tree, leaf_of, log_tree_density
+from pmjump.steppers.loop.tree import draw_from_tree, log_tree_density
 
 
 @compiled
@@ -25,11 +25,6 @@ def log_add(one: float, other: float) -> float:
 @compiled
 def may_have(chain: Chain, count: int) -> bool:
     return 0 <= count <= chain.capacity + 1 and log_count_prior(chain, count) > -math.inf
-
-
-@compiled
-def frailty(chain: Chain, tree: Tree, member: int) -> float:
-    return tree.frailty[leaf_of(tree, at(chain.coordinates, member))]
 
 
 @compiled
@@ -126,7 +121,7 @@ def birth(chain: Chain) -> float:
     if chain.refinements:
         log_ratio = _refine(chain, chain.added[0], without, True)
     chain.added_size = 1
-    log_ratio += math.log(frailty(chain, chain.births, chain.added[0]) / chain.tries)
+    log_ratio -= math.log(chain.tries)
     note_jump(chain, chain.born, chain.added[0])
     return log_ratio
 
@@ -136,9 +131,6 @@ def death(chain: Chain) -> float:
     if not may_have(chain, chain.count - 1):
         return NO_MOVE
     victim = lift_one(chain)
-    chance = frailty(chain, chain.births, victim)
-    if chance < 1 and chain.rng.random() >= chance:
-        return NO_MOVE
     current = score_lifted(chain)
     without = score(chain, at(chain.added, 0), 0, 0)
     if chain.refinements:
@@ -146,6 +138,6 @@ def death(chain: Chain) -> float:
     else:
         log_weight = _add_tries(chain, current - without - _log_birth_density(chain, victim), without, chain.tries - 1)
     chain.added_size, chain.gain = 0, without - current
-    log_ratio = log_weight + math.log(chance / chain.tries)
+    log_ratio = log_weight - math.log(chain.tries)
     note_jump(chain, chain.born, victim)
     return -log_ratio

@@ -7,7 +7,7 @@ from pmjump.steppers.loop.density import build, build_displaced, lift, score, sc
 from pmjump.steppers.loop.field import measure_extent, most_alike, still_partners
 from pmjump.steppers.loop.gaussian import distance_back, draw, fit, learned_precision, log_way_back
 from pmjump.steppers.loop.jit import compiled
-from pmjump.steppers.loop.state import FIRST_NUDGE_STEP, GROUP_LANGEVIN, LANGEVIN, WALK, Chain, Gaussian
+from pmjump.steppers.loop.state import DATA_WEIGHT, FIRST_NUDGE_STEP, GROUP_LANGEVIN, LANGEVIN, WALK, Chain, Gaussian
 from pmjump.steppers.loop.struct import at
 
 NO_MOVE = math.inf
@@ -134,7 +134,7 @@ def walk(chain: Chain, one_coordinate: bool) -> float:
         clear(displacement, chain.free)
         # A random scale serves objects that are known to very different precision.
         scale = math.exp(chain.log_steps[chain.tuned_step] + rng.standard_normal())
-        displacement[coordinate] = scale * rng.standard_normal()
+        displacement[coordinate] = scale * rng.standard_normal() / math.sqrt(chain.weights[DATA_WEIGHT])
     else:
         chain.tuned_step = WALK
         learned_precision(chain, member, displacement)

@@ -8,7 +8,7 @@ import math
 
 from pmjump.steppers.loop.calls import Pointer, copy, dot, log_product
 from pmjump.steppers.loop.jit import compiled
-from pmjump.steppers.loop.state import PRIOR_WEIGHT, Chain, Gaussian
+from pmjump.steppers.loop.state import DATA_WEIGHT, PRIOR_WEIGHT, Chain, Gaussian
 from pmjump.steppers.loop.struct import at
 
 # Far from equilibrium no Gaussian can explain the way back, and would keep the chain where it is.
@@ -22,9 +22,12 @@ def learned_precision(chain: Chain, member: int, out: Pointer) -> None:
     position = min(max(position, 0.0), float(last))
     knot = min(int(position), last - 1)
     below, above, share = at(metric.precision, knot), at(metric.precision, knot + 1), position - knot
-    weight = chain.weights[PRIOR_WEIGHT]
+    of_prior, of_data = chain.weights[PRIOR_WEIGHT], chain.weights[DATA_WEIGHT]
     for coordinate in range(chain.free):
-        out[coordinate] = weight * (below[coordinate] + share * (above[coordinate] - below[coordinate]))
+        out[coordinate] = of_data * (below[coordinate] + share * (above[coordinate] - below[coordinate]))
+    # Heat widens what the data fix, but not the prior.
+    for coordinate in range(chain.free if of_prior != of_data else 0):
+        out[coordinate] += (of_prior - of_data) * min(out[coordinate] / of_data, chain.spread[coordinate] ** -2)
 
 
 @compiled

@@ -7,7 +7,7 @@ scene; a merge is the reverse. The fits are deterministic, so both densities are
 
 import math
 
-from pmjump.steppers.loop.birth import frailty, log_add, note_jump
+from pmjump.steppers.loop.birth import log_add, note_jump
 from pmjump.steppers.loop.calls import Pointer, add_scaled, clear, copy, pick
 from pmjump.steppers.loop.density import build, build_displaced, lift, score, score_lifted, spare
 from pmjump.steppers.loop.diffusion import NO_MOVE, REJECTED, add_displaced, fit_trusted, lift_one
@@ -68,7 +68,7 @@ def _log_way_back(chain: Chain, start: Pointer, size: int, child: int, there: fl
 
 @compiled
 def _log_child_density(chain: Chain, child: int, parents: Pointer, size: int, count: int) -> float:
-    """The density of proposing `child` in the smaller scene, of `count` objects, over its frailty."""
+    """The density of proposing `child` in the smaller scene, of `count` objects."""
     coordinates, beside = at(chain.coordinates, child), 0.0
     for position in range(size):
         parent, density = at(chain.coordinates, parents[position]), _BESIDE_SHARE / count
@@ -80,7 +80,7 @@ def _log_child_density(chain: Chain, child: int, parents: Pointer, size: int, co
             density *= coordinates[axis] == parent[axis]
         beside += density
     learned = math.log(1 - _BESIDE_SHARE) + log_tree_density(chain, chain.splits, coordinates)
-    return log_add(learned, math.log(beside)) - math.log(frailty(chain, chain.splits, child))
+    return log_add(learned, math.log(beside))
 
 
 @compiled
@@ -122,8 +122,6 @@ def split_and_refit(chain: Chain) -> float:
 @compiled
 def merge_and_refit(chain: Chain) -> float:
     child, lifted, wanted = lift_one(chain), at(chain.lifted, 0), _group_size(chain)
-    if chain.rng.random() >= frailty(chain, chain.splits, child):
-        return NO_MOVE
     size = most_alike(chain, child, lifted, 0, wanted)
     if size == 0:
         return NO_MOVE

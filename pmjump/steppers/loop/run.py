@@ -77,7 +77,7 @@ def _attempt(chain: Chain, first: int, stop: int) -> None:
     log_ratio = _propose(chain, move) if move < stop else NO_MOVE
     if log_ratio == NO_MOVE or chain.status != FINISHED:
         return
-    log_ratio += chain.log_reverse_odds[move]
+    log_ratio += chain.log_bias[move]
     accepted = log_ratio >= 0 or -chain.rng.standard_exponential() < log_ratio
     if not chain.adjusted and move <= GROUP_LANGEVIN:
         accepted = log_ratio > -1e20

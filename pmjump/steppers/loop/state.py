@@ -103,8 +103,6 @@ class Tree(Struct):
     high: Matrix
     cumulative: Vector
     log_height: Vector
-    # The chance that an object in the box is put up for death once it is picked.
-    frailty: Vector
 
 
 class Log(Struct):
@@ -184,7 +182,8 @@ class Chain(Struct):
     reverse: Gaussian
 
     cumulative_odds: Vector
-    log_reverse_odds: Vector
+    # Added to each move's log ratio: zero, except where a test makes the ratio wrong.
+    log_bias: Vector
     metric: Metric
     log_steps: Vector
     adjusted: int

@@ -114,7 +114,9 @@ def account(chain: Chain) -> None:
         jacobian += facts[JACOBIAN]
     weighted_data = chain.weighted_density - weights[PRIOR_WEIGHT] * prior - weights[JACOBIAN_WEIGHT] * jacobian
     chain.log_data = weighted_data / weights[DATA_WEIGHT]
-    chain.log_density = chain.dynamic[chain.constant_at] + prior + chain.log_data
+    chain.log_density = (
+        chain.dynamic[chain.constant_at] + prior + chain.log_data + (0.0 if chain.is_scene else jacobian)
+    )
 
 
 @compiled

@@ -1,0 +1,106 @@
+"""What the draws say about the number of objects, and whether to believe them."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import pymc as pm
+from numpy.typing import NDArray
+
+from pmjump.analysis.draws import SceneDraws
+
+_LARGEST_RHAT = 1.05
+# A chain is stuck if it never leaves a count that the others leave this often, on average.
+_MANY_CHANGES = 10
+
+
+class BayesFactor(NamedTuple):
+    value: float
+    mcse: float
+
+
+def standard_error(series: NDArray) -> float:
+    """Of the mean of a (chain, draw) array."""
+    return float(az.mcse(series.astype(float))) if np.ptp(series.astype(float)) else 0.0
+
+
+def count_probabilities(idata: Any, scene: Any = None, *, group: str = "posterior") -> pd.DataFrame:
+    """p(k) and its Monte Carlo standard error, for each count from the least drawn to the greatest.
+
+    `scene` is the scene or its name, and may be left out if there is only one.
+    """
+    counts = SceneDraws.read(idata, scene, group).count.to_numpy()
+    index = pd.RangeIndex(counts.min(), counts.max() + 1, name="count")
+    rows = [(np.mean(counts == k), standard_error(counts == k)) for k in index]
+    return pd.DataFrame(rows, index=index, columns=["probability", "mcse"])
+
+
+def _odds(draws: SceneDraws, count: int, against: int, group: str) -> tuple[float, float]:
+    """The odds, and the standard error of their logarithm."""
+    one, other = (draws.count.to_numpy() == k for k in (count, against))
+    if missing := [k for k, hits in ((count, one), (against, other)) if not hits.any()]:
+        raise ValueError(
+            f"No draw of the {group} has {missing[0]} objects, so the odds cannot be estimated. Draw more, or use "
+            "a count prior that favours it: the Bayes factor does not depend on that prior."
+        )
+    return one.mean() / other.mean(), standard_error(one / one.mean() - other / other.mean())
+
+
+def bayes_factor(idata: Any, count: int, against: int, *, scene: Any = None, prior: Any = None) -> BayesFactor:
+    """The posterior odds of `count` objects to `against`, over their prior odds, with its Monte Carlo error.
+
+    Parameters
+    ----------
+    prior
+        The count's distribution, such as ``pm.Poisson.dist(3)``. By default the prior odds come from the draws
+        of `pm.sample_prior_predictive` in `idata`, which is the way for hierarchical or interacting priors.
+    """
+    odds, error = _odds(SceneDraws.read(idata, scene), count, against, "posterior")
+    if prior is not None:
+        log_priors = pm.logp(prior, np.array([count, against])).eval(mode="FAST_COMPILE")
+        prior_odds, prior_error = np.exp(log_priors[0] - log_priors[1]), 0.0
+    elif "prior" in idata.children:
+        prior_odds, prior_error = _odds(SceneDraws.read(idata, scene, "prior"), count, against, "prior")
+    else:
+        raise ValueError("The prior odds are needed. Pass prior=, or call idata.update(pm.sample_prior_predictive()).")
+    return BayesFactor(float(odds / prior_odds), float(odds / prior_odds * np.hypot(error, prior_error)))
+
+
+def convergence(draws: SceneDraws) -> pd.DataFrame:
+    rows = {}
+    for name, series in draws.summaries().items():
+        values = series.to_numpy().astype(float)
+        # Chains that are each constant divide by zero, and rightly get an infinite R-hat.
+        with np.errstate(all="ignore"):
+            r_hat = az.rhat(values) if np.ptp(values) and len(values) > 1 else np.nan
+            ess = az.ess(values) if np.ptp(values) else np.nan
+        rows[name] = values.mean(), values.std(), standard_error(values), float(ess), float(r_hat)
+    return pd.DataFrame.from_dict(rows, orient="index", columns=["mean", "sd", "mcse", "ess", "r_hat"])
+
+
+def diagnose(idata: Any, scene: Any = None) -> pd.DataFrame:
+    """ESS and R-hat of the count and of summaries that ignore slot order.
+
+    Warns of each chain whose count is stuck, and of chains that disagree. ``attrs["stuck_chains"]`` lists the
+    former. A count that never changes is taken as certain, not stuck, only if several chains agree on it.
+    """
+    draws = SceneDraws.read(idata, scene)
+    table, counts = convergence(draws), draws.count.to_numpy()
+    changes = np.count_nonzero(np.diff(counts), axis=1)
+    disagree = np.ptp(np.median(counts, axis=1)) > 0 or changes.mean() >= _MANY_CHANGES or len(counts) == 1
+    stuck = np.flatnonzero((changes == 0) & disagree)
+    table.attrs["stuck_chains"] = draws.count["chain"].to_numpy()[stuck].tolist()
+    if len(stuck):
+        places = ", ".join(
+            f"chain {n} at {k}" for n, k in zip(table.attrs["stuck_chains"], counts[stuck, 0], strict=True)
+        )
+        warnings.warn(
+            f"The count of {draws.name!r} is stuck: it never changed in {places}. Run several chains for longer, "
+            "or pass jump={'temperature': 20} to pm.sample.",
+            stacklevel=2,
+        )
+    elif apart := table.index[table["r_hat"] > _LARGEST_RHAT].tolist():
+        warnings.warn(f"The chains of {draws.name!r} disagree on {apart}. Tune and draw for longer.", stacklevel=2)
+    return table

@@ -1,0 +1,53 @@
+"""A scene's draws, read from a DataTree alone, so that a reloaded posterior serves as well."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+_WATCHED_ENTRIES = 4
+
+
+@dataclass(frozen=True)
+class SceneDraws:
+    """`marks` have dimensions (chain, draw, slot, ...), with NaN where there is no object."""
+
+    name: str
+    count: xr.DataArray
+    marks: dict[str, xr.DataArray]
+
+    @classmethod
+    def read(cls, idata: Any, scene: Any = None, group: str = "posterior") -> "SceneDraws":
+        if group not in idata.children:
+            raise ValueError(f"The results have no group {group!r}, only {list(idata.children)}.")
+        variables = {str(name): values for name, values in idata[group].data_vars.items()}
+        slotted = {name: x for name, x in variables.items() if x.ndim > 2 and str(x.dims[2]).endswith("slot")}
+        counted = [
+            name.removesuffix("_count") for name, x in variables.items() if name.endswith("_count") and x.ndim == 2
+        ]
+        # A mark of a scene "a_b" also starts with "a_".
+        owner = {name: max((s for s in counted if name.startswith(f"{s}_")), key=len, default="") for name in slotted}
+        scenes = [name for name in counted if name in owner.values()] or counted
+        name = getattr(scene, "name", scene) or (scenes[0] if len(scenes) == 1 else None)
+        if name not in counted:
+            raise ValueError(f"Pass scene= one of the scenes in the {group}: {scenes}.")
+        marks = {mark.removeprefix(f"{name}_"): x for mark, x in slotted.items() if owner[mark] == name}
+        return cls(name, variables[f"{name}_count"].transpose("chain", "draw"), marks)
+
+    def entries(self, most: int | None = None) -> dict[str, np.ndarray]:
+        """Each scalar of each mark, or the first `most` of a vector's, as (chain, draw, slot)."""
+        entries = {}
+        for name, mark in self.marks.items():
+            for index in list(np.ndindex(mark.shape[3:]))[:most]:
+                entries[f"{name}{list(index) if index else ''}"] = mark.to_numpy()[(..., *index)]
+        return entries
+
+    def summaries(self) -> xr.Dataset:
+        """Functions of each draw that ignore slot order. An empty scene takes the median of the others."""
+        series = {"count": self.count.to_numpy()}
+        for name, values in self.entries(_WATCHED_ENTRIES).items():
+            for label, reduce in (("least", np.ma.min), ("mean", np.ma.mean), ("greatest", np.ma.max)):
+                if (reduced := reduce(np.ma.masked_invalid(values), axis=2)).count():
+                    series[f"{label} {name}"] = reduced.filled(np.ma.median(reduced))
+        return xr.Dataset({name: (("chain", "draw"), values) for name, values in series.items()})

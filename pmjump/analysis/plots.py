@@ -1,0 +1,79 @@
+"""Plots of a scene. Like ArviZ's own, each takes the DataTree first and returns a `PlotCollection`."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+import arviz as az
+import numpy as np
+import xarray as xr
+
+from pmjump.analysis.counts import count_probabilities
+from pmjump.analysis.draws import SceneDraws
+
+
+def _canvas(backend: str | None, labels: tuple[str, str], pc_kwargs: dict[str, Any]) -> tuple[Any, Any, Any]:
+    """A collection of one plot, that plot, and the module that draws on it."""
+    pc_kwargs.setdefault(
+        "figure_kwargs", {"figsize": (7, 4), "layout": "constrained"} if _is_matplotlib(backend) else {}
+    )
+    collection = az.PlotCollection.wrap(xr.Dataset({"scene": 0}), cols=["__variable__"], backend=backend, **pc_kwargs)
+    target, drawing = collection.get_target("scene", {}), import_module(f"arviz_plots.backend.{collection.backend}")
+    drawing.xlabel(labels[0], target)
+    drawing.ylabel(labels[1], target)
+    return collection, target, drawing
+
+
+def _is_matplotlib(backend: str | None) -> bool:
+    return (backend or az.rcParams["plot.backend"]) == "matplotlib"
+
+
+def plot_count(
+    idata: Any, scene: Any = None, *, group: str = "posterior", backend: str | None = None, **pc_kwargs: Any
+) -> Any:
+    """p(k), with whiskers of two Monte Carlo standard errors."""
+    table, name = count_probabilities(idata, scene, group=group), SceneDraws.read(idata, scene, group).name
+    collection, target, drawing = _canvas(backend, (f"number of {name}", f"{group} probability"), pc_kwargs)
+    counts, (probability, error) = table.index.to_numpy(), table.to_numpy().T
+    drawing.hist(probability, counts - 0.5, counts + 0.5, target)
+    drawing.ciliney(counts, np.maximum(probability - 2 * error, 0), probability + 2 * error, target, color="black")
+    ticks = counts[:: 1 + len(counts) // 15]
+    drawing.xticks(ticks, [str(tick) for tick in ticks], target)
+    return collection
+
+
+def plot_count_trace(idata: Any, scene: Any = None, *, backend: str | None = None, **pc_kwargs: Any) -> Any:
+    """The count against the draw, with a line for each chain."""
+    return az.plot_trace(idata, var_names=[SceneDraws.read(idata, scene).count.name], backend=backend, **pc_kwargs)
+
+
+def plot_intensity(
+    idata: Any,
+    marks: str | Sequence[str],
+    scene: Any = None,
+    *,
+    bins: Any = 200,
+    group: str = "posterior",
+    backend: str | None = None,
+    **pc_kwargs: Any,
+) -> Any:
+    """The expected number of objects in a unit of one mark, or of two: horizontal, then vertical.
+
+    A vector mark of length 2 counts as two, and its entries can be named as "place[0]". Two need Matplotlib.
+    """
+    draws = SceneDraws.read(idata, scene, group)
+    entries, wanted = draws.entries(), [marks] if isinstance(marks, str) else marks
+    names = [name for mark in wanted for name in entries if mark in (name, name.split("[")[0])]
+    if not len(wanted) <= len(names) <= (2 if _is_matplotlib(backend) else 1) or not names:
+        raise ValueError(f"Name one of {list(entries)}, or with Matplotlib two.")
+    points = np.stack([entries[name][~np.isnan(entries[name])] for name in names], axis=1)
+    totals, edges = np.histogramdd(points, [bins] * len(names))
+    label = f"{draws.name} in a unit of {' and '.join(names)}"
+    collection, target, drawing = _canvas(backend, (names[0], [*names, label][1]), pc_kwargs)
+    if len(names) == 1:
+        drawing.hist(totals / draws.count.size / np.diff(edges[0]), edges[0][:-1], edges[0][1:], target)
+    else:
+        intensity = totals / draws.count.size / np.outer(*map(np.diff, edges))
+        mesh = target.pcolormesh(*edges, np.ma.masked_equal(intensity.T, 0), norm="log" if len(points) else None)
+        target.figure.colorbar(mesh, ax=target, label=label)
+    return collection
