@@ -17,9 +17,10 @@ from benchmarks import problems
 from pmjump.steppers.comparison import timed_sample
 
 PEERS = Path(os.environ.get("PMJUMP_PEERS", problems.DATA.parent / "peers"))
-PEER_SECONDS = 12
+# Shorter runs of the libraries are too few draws for their ESS to be estimated.
+PEER_SECONDS = {"eryn": 40, "bayesbay": 40, "numba": 8}
 DRAWS = {"small": 6000, "large": 1000, "coal": 6000}
-EXACT_DRAWS = {"small": 30_000, "coal": 35_000, "galaxy": 25_000, "large": 30_000}
+EXACT_DRAWS = {"small": 25_000, "coal": 30_000, "galaxy": 24_000, "large": 22_000}
 logging.getLogger("pymc").setLevel(logging.ERROR)
 
 
@@ -35,7 +36,7 @@ def sample(name, draws, together=False):
 def peer(kind, name):
     arguments = ["coal_peers.py", kind] if name == "coal" else [f"pulses_{kind}.py", name, "ess", "--cpu"]
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
-    output = subprocess.check_output([sys.executable, *arguments, str(PEER_SECONDS)], cwd=PEERS, env=environment)
+    output = subprocess.check_output([sys.executable, *arguments, str(PEER_SECONDS[kind])], cwd=PEERS, env=environment)
     return json.loads(output.splitlines()[-1])["ess_per_s"]
 
 

@@ -99,13 +99,13 @@ def test_without_data_outlines_keep_their_prior():
     assert worst_error(totals, 2 * direct.mean(axis=0), 2 * stats.sem(direct)) < LIMIT
 
 
-@pytest.mark.parametrize(("name", "problem", "draws"), [("small", "pulses_small", 60_000)])
+@pytest.mark.parametrize(("name", "problem", "draws"), [("small", "pulses_small", 100_000), ("coal", "coal", 120_000)])
 def test_count_probabilities_match_the_reference(data, name, problem, draws):
     with problems.build(name):
         idata = pm.sample(draws // 2, chains=2, compute_convergence_checks=False, **QUIET)
     [counts] = (values.values for variable, values in idata.posterior.items() if variable.endswith("_count"))
     expected = problems.reference(problem)
-    assert az.ess(counts) > 30_000
+    assert az.ess(counts) > 40_000
     np.testing.assert_allclose([np.mean(counts == k) for k in expected.index], expected, atol=0.01)
 
 

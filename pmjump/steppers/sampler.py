@@ -74,9 +74,11 @@ class ChainSampler:
             for tuner in self.tuners:
                 tuner.freeze()
         self.counters[:] = 0
-        for _ in range(self.rounds):
-            for tuner in self.tuners:
+        for _ in range(self.tuners[0].repeats if self.is_tuning else 1):
+            for tuner in self.tuners * self.rounds:
                 tuner.block.visit(-(-tuner.attempts // self.rounds))
+            for tuner in self.tuners if self.is_tuning else ():
+                tuner.note()
         trips = [self._temper(tempering, tuner) for tempering, tuner in self.temperings]
         last = self.blocks[-1].chain
         if self.is_tuning:

@@ -70,7 +70,7 @@ def move_odds(program: Program, settings: Settings) -> NDArray:
     odds = np.zeros(move.CUSTOM + len(program.directions))
     grouped, low = largest_group(program) > 1, program.dimension <= LOW_DIMENSION
     if grouped:
-        odds[[move.LANGEVIN, move.GROUP_LANGEVIN]] = 3, 0.6
+        odds[[move.LANGEVIN, move.GROUP_LANGEVIN]] = 1.7, 0.6
     elif program.has_gradient:
         # Gradients do not see a step in the density, as at a change point.
         steps_possible = low and settings.diffusion == "langevin" and not {"whole", "pair"}.isdisjoint(program.pieces)

@@ -21,14 +21,15 @@ _UNADJUSTED_STEP = 0.05
 # Moves in a draw: for each object at least, and in all at most unless that needs more.
 _MOVES_PER_OBJECT = 8
 _MOST_MOVES = 3000
+_LEAST_TUNING_MOVES = 400
 # The correlation between successive draws at which more moves cost about as much as more draws.
 _TARGET_CORRELATION = 0.35
 
 
-def _taken(log: Log, share: float = 1.0) -> NDArray:
-    """The latest `share` of the rows since the last call."""
+def _taken(log: Log, share: float = 1.0, forget: bool = True) -> NDArray:
+    """The latest `share` of the rows since they were last forgotten."""
     size, written = min(int(share * log.written), len(log.rows) - 1), log.written
-    log.written = 0
+    log.written = 0 if forget else written
     rows = log.rows[np.arange(written - size, written) % len(log.rows)]
     return rows[np.isfinite(rows).all(axis=1)]
 
@@ -73,12 +74,19 @@ class Tuner:
             return self.settings.moves or max(1, round(self.moves / (self.typical_count + self.settings.jump_rate)))
         return round(self.moves)
 
+    @property
+    def repeats(self) -> int:
+        """A short draw is made several times over in tuning, so that enough jumps are seen to learn from."""
+        return 1 if self.settings.moves else max(1, round(_LEAST_TUNING_MOVES / self.moves))
+
+    def note(self) -> None:
+        self.history.append(self.block.value[:HEADER_SIZE].copy())
+
     def advance(self) -> None:
         """Take note of one more tuning draw."""
         chain = self.block.chain
         self.done += 1
         self.tally += chain.proposed, chain.accepted
-        self.history.append(self.block.value[:HEADER_SIZE].copy())
         chain.searching = self.done < _SEARCH_END * self.draws
         chain.stop_when_full = self.done > _WINDOW_ENDS[-1] * self.draws
         if self.done not in self.window_ends:
@@ -121,7 +129,7 @@ class Tuner:
         chain.spread[:] = np.maximum((high - low) / 2, np.where(np.arange(len(low)) < program.free, 1e-9, 0.5))
 
         def tree_of(log: Log, is_used: bool) -> Tree:
-            events = _taken(log)
+            events = _taken(log, forget=self.done <= _WINDOW_ENDS[2] * self.draws + 1)
             # A sixth are prior draws, so that no place is ruled out because tuning saw nothing there.
             defence = self.block.draw_coordinates(len(events) // 5) if len(events) > 5 * len(prior) else prior
             seen = np.vstack([events, defence]) if is_used else prior[:0]

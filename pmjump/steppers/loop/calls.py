@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from pmjump.steppers.loop.jit import compiled, entry
+from pmjump.steppers.loop.lanes import lane_dot
 from pmjump.steppers.loop.state import FAILED, FINISHED, REFILL, Chain
 from pmjump.steppers.loop.struct import Matrix, at, call_address
 
@@ -75,10 +76,7 @@ def add_scaled(target: Pointer, factor: float, source: Pointer, size: int) -> No
 
 @compiled
 def dot(one: Pointer, other: Pointer, size: int) -> float:
-    total = 0.0
-    for i in range(size):
-        total += one[i] * other[i]
-    return total
+    return lane_dot(one, other, size)
 
 
 @compiled

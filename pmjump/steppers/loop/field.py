@@ -147,22 +147,22 @@ def differentiate_trial(chain: Chain, members: Pointer, size: int) -> None:
     if (unknowns + 1) * area > len(field.design) and not request(chain, GROW_DESIGN, (unknowns + 1) * area):
         return
     slope, curvature = at(field.response, area), at(field.response, 2 * area)
-    weighted = at(field.design, unknowns * area)
-    clear(at(field.design, 0), unknowns * area)
-    for position in range(size):
-        member = members[position]
-        for coordinate in range(chain.free):
-            unknown = position * chain.free + coordinate
-            derivative = at(field.design, unknown * area)
-            _stamp(derivative, region, 1.0, _layer(field, member, 1 + coordinate), at(field.grid.boxes, member))
-            gradient = 0.0
-            for point in range(area):
-                gradient += slope[point] * derivative[point]
-                weighted[point] = derivative[point] * (curvature[point] if curvature[point] > 0 else 0.0)
-            field.gradient[unknown] = weight * gradient
-            row = at(field.curvature, unknown)
-            for other in range(unknown + 1):
-                row[other] = weight * dot(weighted, at(field.design, other * area), area)
+    design, weighted = _layer(field, members[0], 1), at(field.design, unknowns * area)
+    # The derivatives of one object that fills the region already lie as they are needed.
+    if size > 1 or _area(at(field.grid.boxes, members[0])) != area:
+        design = at(field.design, 0)
+        clear(design, unknowns * area)
+        for unknown in range(unknowns):
+            member = members[unknown // chain.free]
+            derivative = _layer(field, member, 1 + unknown % chain.free)
+            _stamp(at(design, unknown * area), region, 1.0, derivative, at(field.grid.boxes, member))
+    for unknown in range(unknowns):
+        derivative, row = at(design, unknown * area), at(field.curvature, unknown)
+        for point in range(area):
+            weighted[point] = derivative[point] * (curvature[point] if curvature[point] > 0 else 0.0)
+        field.gradient[unknown] = weight * dot(slope, derivative, area)
+        for other in range(unknown + 1):
+            row[other] = weight * dot(weighted, at(design, other * area), area)
 
 
 @compiled
