@@ -11,7 +11,15 @@ from .analysis.plots import (
     plot_count_trace as plot_count_trace,
     plot_intensity as plot_intensity,
 )
+from .applications.locate import locate as locate
 from .applications.micrographs.demo import demo as demo
+from .applications.micrographs.groups import Measurements as Measurements
+from .applications.micrographs.membranes import (
+    MembraneModel as MembraneModel,
+    Membranes as Membranes,
+    trace as trace,
+    train_membranes as train_membranes,
+)
 from .applications.micrographs.model import MicrographModel as MicrographModel
 from .applications.micrographs.segment import Segmentation as Segmentation, segment as segment
 from .applications.micrographs.train import train as train
@@ -19,7 +27,9 @@ from .distributions.births import Births as Births
 from .distributions.capacity import SceneFullError as SceneFullError
 from .distributions.closed_curve import ClosedCurve as ClosedCurve
 from .distributions.gibbs_texture import GibbsTexture as GibbsTexture
+from .distributions.jumps import Jump as Jump
 from .distributions.network_texture import NetworkTexture as NetworkTexture
+from .distributions.open_curve import OpenCurve as OpenCurve
 from .distributions.template import Template as Template
 from .distributions.textures import (
     GaussianTexture as GaussianTexture,
@@ -28,12 +38,13 @@ from .distributions.textures import (
     PseudolikelihoodTexture as PseudolikelihoodTexture,
     Texture as Texture,
 )
+from .distributions.traced_template import TracedTemplate as TracedTemplate
 from .ops.polygons import outline_area as outline_area, outline_window as outline_window, overlap_area as overlap_area
 from .ops.regions import coverage as coverage, region_integral as region_integral
+from .ops.ribbons import ribbon as ribbon
 from .steppers.annealing import anneal as anneal
 from .steppers.comparison import compare_samplers as compare_samplers
 from .steppers.jump_check import check_jump as check_jump
-from .steppers.jumps import Jump as Jump
 from .steppers.step_methods import JumpDiffusion as JumpDiffusion, Langevin as Langevin
 
 __version__: str

@@ -75,7 +75,39 @@ def outlined():
     pj.GibbsTexture("image", scene, pj.GivenTexture(), temperature=16.0, observed=probability)
 
 
-ALL = (windowed, ordered, typed, repelling, starry, outlined)
+def _ridge():
+    rows, columns = np.indices(FRAME)
+    return 0.4 + 0.45 * np.exp(-((rows - 7) ** 2) / 10 - (columns - 8) ** 2 / 60)
+
+
+def _membrane(turning):
+    path = pj.OpenCurve.dist(FRAME, arc_length=3.5, width=1.5, turning=turning, most_arcs=5)
+    return {"arcs": pm.DiscreteUniform.dist(1, 5), "path": path}
+
+
+def membranous():
+    scene = pj.Scene("s", count=_count(), marks=_membrane(0.4))
+    pj.GibbsTexture("image", scene, pj.GivenTexture(), temperature=10.0, observed=_ridge())
+
+
+def open_or_closed():
+    template = pj.Template.smooth(2.6, radius_spread=0.15, roughness=0.2, vertices=8)
+    marks = {"closed": pm.Bernoulli.dist(0.5), **_membrane(1.0), "outline": pj.ClosedCurve.dist(FRAME, template)}
+    scene = pj.Scene("s", count=_count(), marks=marks)
+    pj.GibbsTexture(
+        "image", scene, pj.GivenTexture(), membranes=pj.GivenTexture(0.1), temperature=20.0, observed=_ridge()
+    )
+
+
+def classed():
+    kite = np.array([[0, 3], [1, 1], [2, -1], [0, -2], [-2, -1.0]])
+    outline = pj.ClosedCurve.dist(FRAME, pj.TracedTemplate.from_outline(kite, flexibility=0.3))
+    scene = pj.Scene("s", count=_count(), marks={"kind": pm.Bernoulli.dist(0.4), "outline": outline})
+    textures = [pj.GaussianTexture(np.array([0.4, mean]), np.full(2, 0.2), np.zeros((2, 0))) for mean in (0.6, 0.75)]
+    pj.GibbsTexture("image", scene, textures, temperature=25.0, observed=_ridge())
+
+
+ALL = (membranous, open_or_closed, classed, windowed, ordered, typed, repelling, starry, outlined)
 
 
 @cache

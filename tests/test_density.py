@@ -54,6 +54,9 @@ def test_gradient_matches_finite_differences(model_and_step):
     for _ in range(5):
         block.put(rows := block.draw_rows(4))
         block.visit(0)
+        while chain.impossible:
+            block.put(rows := block.draw_rows(4))
+            block.visit(0)
         score_first_object(chain)
         first = chain.coordinates[0].copy()
         gradient = chain.gradient[: program.free] + (chain.field.gradient[: program.free] if chain.field.term else 0)

@@ -5,6 +5,7 @@ import pymc as pm
 import pytest
 
 import pmjump as pj
+from pmjump.distributions import curve_jumps
 from pmjump.steppers import tempering, tuning
 from pmjump.steppers.loop.state import BIRTH, CUSTOM, DEATH, GROUP_LANGEVIN, LANGEVIN, MERGE, NUDGE, RETYPE, SPLIT, WALK
 from tests import models
@@ -78,11 +79,11 @@ class TestWindowedSignal:
         with models.built(models.windowed):
             step = pj.JumpDiffusion(temperature=8.0)
         monkeypatch.setattr(tempering, "_FIRST_RUNGS", 2)
-        assert chain_error(models.windowed, step, ANY, moves=1) < LIMIT
+        assert chain_error(models.windowed, step, ANY, 10_000, moves=1) < LIMIT
         powers = tempering.Tempering.powers
         # Skipping the way down leaves a trip whose ratio is not that of a reversible one.
         monkeypatch.setattr(tempering.Tempering, "powers", lambda self: [*powers(self)[: self.rungs + 1], 1.0])
-        assert chain_error(models.windowed, step, ANY, moves=1) > LIMIT
+        assert chain_error(models.windowed, step, ANY, 10_000, moves=1) > LIMIT
 
     def test_unadjusted_langevin_is_right_only_for_small_steps(self):
         with models.built(models.windowed):
@@ -137,3 +138,42 @@ class TestOutlines:
 
     def test_cut_and_unite(self, monkeypatch):
         check(monkeypatch, models.outlined, (SPLIT, MERGE), (LANGEVIN,), SOME, 0.5, moves=150)
+
+
+class TestMembranes:
+    def test_births_and_deaths_of_arcs(self, monkeypatch):
+        check(monkeypatch, models.membranous, (CUSTOM,), (CUSTOM + 2, LANGEVIN), (1,), 3.0)
+
+    def test_reversal(self, monkeypatch):
+        define = models.membranous
+        with models.built(define):
+            right = pj.JumpDiffusion(births="none", split_merge=False)
+            reverse = (
+                curve_jumps._reversal("path", models.built(define)["s"].law_of("path")[0]).directions[0][0].function
+            )
+            biased = pj.Jump(lambda curve: (*reverse(curve)[:2], 2.0 * (7 - curve.path[0, 0])))
+            monkeypatch.setattr(curve_jumps, "_reversal", lambda *_: biased)
+            wrong = pj.JumpDiffusion(births="none", split_merge=False)
+        assert chain_error(define, right, (1,)) < LIMIT < chain_error(define, wrong, (1,))
+
+    def test_birth_and_death(self, monkeypatch):
+        check(monkeypatch, models.membranous, (BIRTH, DEATH), (CUSTOM, CUSTOM + 2, LANGEVIN, RETYPE), ANY, 0.2)
+
+
+class TestOpenAndClosed:
+    def test_each_jump_is_undone_by_its_reverse(self):
+        with models.built(models.open_or_closed) as model:
+            jumps = curve_jumps.curve_jumps(model["s"], list)
+            assert [pj.check_jump(jump, model["s"]) for jump in jumps] == [None] * 3
+
+    def test_opening_and_closing(self, monkeypatch):
+        helpers = (LANGEVIN, CUSTOM, CUSTOM + 2)
+        check(monkeypatch, models.open_or_closed, (CUSTOM + 4, CUSTOM + 5), helpers, (1,), 0.7, moves=150)
+
+
+class TestClassesOfTracedShapes:
+    def test_jump_of_class(self, monkeypatch):
+        check(monkeypatch, models.classed, (RETYPE,), (LANGEVIN,), (1,), 2.0)
+
+    def test_birth_and_death(self, monkeypatch):
+        check(monkeypatch, models.classed, (BIRTH, DEATH), (), ANY, 0.2)

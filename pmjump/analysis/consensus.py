@@ -27,8 +27,8 @@ class Consensus:
     ----------
     shape
         The image's rows and columns.
-    outlines, draw, candidate, area
-        Every visible outline, its draw, its candidate or -1, and the pixels that it covers.
+    outlines, draw, candidate, position
+        Every visible outline, its draw, its candidate or -1, and its place among all outlines given.
     draws
         The number of draws.
     probability
@@ -43,7 +43,7 @@ class Consensus:
     outlines: NDArray
     draw: NDArray
     candidate: NDArray
-    area: NDArray
+    position: NDArray
     draws: int
     probability: NDArray
     cover: sparse.csr_array
@@ -180,5 +180,5 @@ def consensus(draws: Sequence[NDArray] | NDArray, shape: tuple[int, int], *, lea
         (np.ones(len(draw), np.float32), (draw, np.arange(len(draw)))), shape=(len(draws), len(draw))
     )
     covering = np.bincount((by_draw @ masks).indices, minlength=masks.shape[1]).reshape(shape) / len(draws)
-    area, cover = np.diff(masks.indptr), _mean_masks(owner, masks)
-    return Consensus(shape, outlines, draw, owner, area, len(draws), sizes[order] / len(draws), cover, covering)
+    position, cover = np.flatnonzero(present)[visible], _mean_masks(owner, masks)
+    return Consensus(shape, outlines, draw, owner, position, len(draws), sizes[order] / len(draws), cover, covering)

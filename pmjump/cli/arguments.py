@@ -33,8 +33,9 @@ def parser() -> argparse.ArgumentParser:
         add("--seed", type=_natural, default=0, help="the same seed gives the same results (default 0)")
         if name != "demo":
             add("--channel", type=_natural, help="use only this channel, counted from 0")
-            add("--pixel-size", type=_positive, metavar="UM", help="in micrometres; by default, what a TIFF states")
             add("--overwrite", action="store_true", help="replace files that would otherwise be kept")
+        if name in ("train", "segment"):
+            add("--pixel-size", type=_positive, metavar="UM", help="in micrometres; by default, what a TIFF states")
         return add
 
     add = command("demo", "segment a simulated micrograph and a photograph of coins")
@@ -44,6 +45,7 @@ def parser() -> argparse.ArgumentParser:
     add("folder", type=Path, metavar="FOLDER", help="images NAME.*, each with its labels NAME_labels.*")
     add("--out", type=Path, required=True, metavar="MODEL", help="the model file to write")
     add("--texture", choices=_TEXTURES, default="network", help="default: network; 'given' reads maps NAME_prob.*")
+    add("--membranes", action="store_true", help="learn membranes from masks NAME_membranes.*, for pmjump trace")
     add("--steps", type=_several, default=argparse.SUPPRESS, help="gradient steps of the network")
 
     add = command("segment", "find the objects in images")
@@ -53,4 +55,9 @@ def parser() -> argparse.ArgumentParser:
     add("--diameter", type=_positive, metavar="PIXELS", help="of a typical object")
     add("--draws", type=_several, default=argparse.SUPPRESS, help="draws in each of the four chains")
     add("--animate", action="store_true", help="also write NAME_chain.gif")
+
+    add = command("trace", "find the centre lines of membranes")
+    add("images", type=Path, nargs="+", metavar="IMAGE", help="image files, or folders of them")
+    add("--out", type=Path, required=True, metavar="DIR", help="the folder for the results")
+    add("--model", type=Path, required=True, help="from pmjump train --membranes")
     return top

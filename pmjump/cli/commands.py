@@ -6,6 +6,7 @@ from typing import Any
 import pmjump as pj
 from pmjump.applications.micrographs.batch import Batch, train_folder
 from pmjump.applications.micrographs.demo import SIMULATED_COUNT
+from pmjump.applications.micrographs.membrane_batch import trace_files, train_membrane_folder
 from pmjump.applications.micrographs.results import ResultFolder
 from pmjump.cli.display import Display
 
@@ -21,14 +22,26 @@ def demo(display: Display, out: Path, seed: int) -> None:
     display.say(f"The outlines are drawn in {out / '*_overlay.png'}")
 
 
-def train(display: Display, folder: Path, out: Path, **options: Any) -> None:
-    model, used, unlabelled = train_folder(folder, out, progress=display.progress, **options)
+def train(display: Display, folder: Path, out: Path, membranes: bool, **options: Any) -> None:
+    if membranes:
+        if options.pop("texture") != "network" or options.pop("pixel_size"):
+            raise ValueError("--membranes takes neither --texture nor --pixel-size.")
+        (used, unlabelled), purpose = (
+            train_membrane_folder(folder, out, progress=display.progress, **options),
+            "membranes",
+        )
+    else:
+        model, used, unlabelled = train_folder(folder, out, progress=display.progress, **options)
+        purpose = f"objects about {2 * model.template.radius / model.zoom:.0f} pixels wide"
     if unlabelled:
         display.say(f"Passed over, for having no labels: {', '.join(path.name for path in unlabelled)}")
-    diameter = 2 * model.template.radius / model.zoom
-    display.say(
-        f"Wrote {out}: texture {model.kind}, from {len(used)} images, for objects about {diameter:.0f} pixels wide"
-    )
+    display.say(f"Wrote {out}, from {len(used)} images, for {purpose}")
+
+
+def trace(display: Display, images: list[Path], out: Path, model: Path, **options: Any) -> None:
+    for name, result in trace_files(images, out, pj.MembraneModel.load(model), progress=display.progress, **options):
+        display.say(f"{name}: {result.lengths.mean():.0f} pixels of membrane")
+    display.say(f"The results are in {out}")
 
 
 def segment(

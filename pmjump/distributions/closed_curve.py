@@ -14,75 +14,44 @@ from pymc.distributions.transforms import _default_transform
 from pymc.logprob.abstract import _logprob
 from pymc.logprob.transforms import Transform
 from pytensor.graph.basic import Variable
-from pytensor.graph.replace import vectorize_graph
 
+from pmjump.distributions.outline_coordinates import OutlineCoordinates, TurningCoordinates, each
 from pmjump.distributions.python_rv import PythonRV
-from pmjump.distributions.template import Template
+from pmjump.distributions.template import Shapes, Template
 from pmjump.ops.cutting import CutAlong, Divide, Unite
 from pmjump.ops.graphs import as_data
-from pmjump.ops.harmonics import Analyse, Synthesise, harmonic_table, unit_roots
 from pmjump.ops.polygons import IsSimple
 
 _LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
 
 
-def _each(function: Any, value: Variable, ndim: int) -> Variable:
-    """Apply a function of one outline, or of its coordinates, over any leading axes."""
-    if value.ndim == ndim:
-        return function(value)
-    one = pt.tensor(dtype="float64", shape=value.type.shape[-ndim:])
-    return vectorize_graph(function(one), {one: value})
+def _require_positive(name: str, value: Any) -> None:
+    if isinstance(value, int | float | tuple | np.ndarray) and not np.all(np.asarray(value) > 0):
+        raise ValueError(f"{name} must be positive, not {value}.")
 
 
-class OutlineCoordinates(Transform):
-    """Vertices from the centre's row and column, the log radius, and the standard normal weights of the modes."""
-
-    name = "template"
-    ndim_supp = 2
-
-    def __init__(self, template: Template) -> None:
-        self.size = template.vertices
-        shifts = np.broadcast_to(np.eye(2)[:, None], (2, self.size, 2))
-        basis = np.concatenate([shifts, template.circle[None], template.modes])
-        matrix = basis.reshape(len(basis), -1)
-        self.roots, self.log_volume = unit_roots(self.size), np.linalg.slogdet(matrix)[1]
-        self.basis = harmonic_table(basis)
-        self.duals = harmonic_table(np.linalg.inv(matrix).T.reshape(basis.shape))
-
-    def backward(self, value: Variable, *inputs: Variable) -> Variable:
-        def place(coordinates: Variable) -> Variable:
-            position = np.arange(2 * self.size)
-            is_centre, is_radius, is_mode = (part.astype(float) for part in (position < 2, position == 2, position > 2))
-            weights = is_centre * coordinates + pt.exp(coordinates[2]) * (is_radius + is_mode * coordinates)
-            return Synthesise()(weights, self.basis, self.roots)
-
-        return _each(place, value, 1)
-
-    def forward(self, value: Variable, *inputs: Variable) -> Variable:
-        def locate(outline: Variable) -> Variable:
-            weights = Analyse()(outline, self.duals, self.roots)
-            located = pt.concatenate([weights[:2], pt.log(weights[2:3]), weights[3:] / weights[2]])
-            return pt.specify_shape(located, (2 * self.size,))
-
-        return _each(locate, value, 2)
-
-    def log_jac_det(self, value: Variable, *inputs: Variable) -> Variable:
-        return (2 * self.size - 2) * value[..., 2] + as_data(self.log_volume)
+def frame_limits(frame: Any, margin: Any) -> list[Variable]:
+    """The low and the high corner of an image with a margin."""
+    _require_positive("frame", frame)
+    frame, margin = (pt.as_tensor(x).astype("float64") for x in (frame, margin))
+    if frame.type.shape not in ((2,), (None,)):
+        raise ValueError("frame must be the image's (rows, columns). For a colour image, leave out the channels.")
+    return [pt.zeros(2) - 0.5 - margin, frame - 0.5 + margin]
 
 
 @dataclass(frozen=True, eq=False)
 class CurveLaw:
     """A template's simple outlines, with a uniform centre and a log-normal radius."""
 
-    template: Template
+    template: Shapes
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.template.vertices, 2
 
     @cached_property
-    def coordinates(self) -> OutlineCoordinates:
-        return OutlineCoordinates(self.template)
+    def coordinates(self) -> Transform:
+        return (TurningCoordinates if self.template.turns else OutlineCoordinates)(self.template)
 
     def draw_placement(self, rng: np.random.Generator, size: int, *parameters: NDArray) -> tuple[NDArray, NDArray]:
         low, high, log_radius, spread = parameters
@@ -102,9 +71,11 @@ class CurveLaw:
         """The log density of the coordinates, given the outline that they stand for."""
         modes = len(self.template.modes)
         normaliser = as_data(modes * _LOG_ROOT_TWO_PI + np.log(self.template.simple_probability))
-        weights = coordinates * (np.arange(modes + 3) > 2).astype(float)
+        weights = coordinates * (np.arange(2 * self.shape[0]) >= 2 * self.shape[0] - modes).astype(float)
         density = self.log_placement(coordinates[0], coordinates[1], coordinates[2], *parameters)
         density -= 0.5 * (weights**2).sum() + normaliser
+        if self.template.turns:
+            density += pt.switch(abs(coordinates[3]) <= np.pi, -2 * _LOG_ROOT_TWO_PI, -np.inf)
         return pt.switch(IsSimple()(outline), density, -np.inf)
 
     def divide(self, outline: Variable, cut: Variable) -> Sequence[Variable]:
@@ -124,7 +95,7 @@ class ClosedCurveRV(PythonRV):
 
 
 class ClosedCurve(Distribution):
-    """A simple, positively oriented polygon: a deformed circle, as (n, 2) vertices in (row, column) order.
+    """A simple, positively oriented polygon: a deformed template, as (n, 2) vertices in (row, column) order.
 
     The centre is uniform on the frame, the radius log-normal, and the shape follows the template's Gaussian
     given that it does not cross itself. The density is on the vertices and is normalised, so a scene's
@@ -135,7 +106,7 @@ class ClosedCurve(Distribution):
     frame
         The image's (rows, columns). Pixel centres are at the integers from 0.
     template
-        A `Template`. By default `Template.smooth()`.
+        A `Template` or a `TracedTemplate`. By default `Template.smooth()`.
     radius, radius_spread
         Replace the template's median radius in pixels, and the standard deviation of its logarithm. Either
         may be a model variable.
@@ -154,7 +125,7 @@ class ClosedCurve(Distribution):
     def dist(
         cls,
         frame: Any,
-        template: Template | None = None,
+        template: Shapes | None = None,
         *,
         radius: Any = None,
         radius_spread: Any = None,
@@ -164,13 +135,10 @@ class ClosedCurve(Distribution):
         template = template or Template.smooth()
         radius = template.radius if radius is None else radius
         spread = template.radius_spread if radius_spread is None else radius_spread
-        for name, value in (("frame", frame), ("radius", radius), ("radius_spread", spread)):
-            if isinstance(value, int | float | tuple | np.ndarray) and not np.all(np.asarray(value) > 0):
-                raise ValueError(f"{name} must be positive, not {value}.")
-        frame, margin, radius, spread = (pt.as_tensor(x).astype("float64") for x in (frame, margin, radius, spread))
-        if frame.type.shape not in ((2,), (None,)):
-            raise ValueError("frame must be the image's (rows, columns). For a colour image, leave out the channels.")
-        parameters = [pt.zeros(2) - 0.5 - margin, frame - 0.5 + margin, pt.log(radius), spread]
+        for name, value in (("radius", radius), ("radius_spread", spread)):
+            _require_positive(name, value)
+        radius, spread = (pt.as_tensor(x).astype("float64") for x in (radius, spread))
+        parameters = [*frame_limits(frame, margin), pt.log(radius), spread]
         outline = ClosedCurveRV.create(CurveLaw(template), parameters)
         return outline if shape is None else change_dist_size(outline, tuple(shape)[:-2])
 
@@ -180,7 +148,7 @@ def _coordinates(op: ClosedCurveRV, rv: Variable) -> Transform:
     return op.law.coordinates
 
 
-def _unbatched(op: ClosedCurveRV, parameters: Sequence[Variable]) -> list[Variable]:
+def unbatched(op: PythonRV, parameters: Sequence[Variable]) -> list[Variable]:
     return [
         p[(0,) * (p.ndim - ndim)] if p.ndim > ndim else p for p, ndim in zip(parameters, op.ndims_params, strict=True)
     ]
@@ -190,13 +158,13 @@ def _unbatched(op: ClosedCurveRV, parameters: Sequence[Variable]) -> list[Variab
 def _log_density(op: ClosedCurveRV, values: Sequence[Variable], rng: Any, size: Any, *parameters: Any, **_: Any) -> Any:
     def of_one(outline: Variable) -> Variable:
         coordinates = op.law.coordinates.forward(outline)
-        density = op.law.log_density_at(coordinates, outline, *_unbatched(op, parameters))
+        density = op.law.log_density_at(coordinates, outline, *unbatched(op, parameters))
         return pt.switch(pt.isfinite(density), density - op.law.coordinates.log_jac_det(coordinates), -np.inf)
 
-    return _each(of_one, pt.as_tensor(values[0]), 2)
+    return each(of_one, pt.as_tensor(values[0]), 2)
 
 
 @_support_point.register(ClosedCurveRV)
 def _circle(op: ClosedCurveRV, rv: Variable, rng: Any, size: Any, *parameters: Any) -> Variable:
-    low, high, log_radius, _ = _unbatched(op, parameters)
-    return pt.broadcast_to((low + high) / 2 + pt.exp(log_radius) * op.law.template.circle, rv.shape)
+    low, high, log_radius, _ = unbatched(op, parameters)
+    return pt.broadcast_to((low + high) / 2 + pt.exp(log_radius) * op.law.template.mean, rv.shape)

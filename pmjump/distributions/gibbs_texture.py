@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from hashlib import sha256
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,61 +17,22 @@ from pytensor.graph.traversal import ancestors
 from scipy import ndimage
 
 from pmjump.distributions.births import Births
-from pmjump.distributions.closed_curve import ClosedCurveRV
+from pmjump.distributions.evidence import ClassTextures, Remembered, log_ratios, require_image
+from pmjump.distributions.footprint import Footprint
 from pmjump.distributions.layout import Layout
 from pmjump.distributions.led_curve import led_by
-from pmjump.distributions.marks import model_variables
+from pmjump.distributions.marks import Sampler, model_variables
 from pmjump.distributions.python_rv import PythonRV
 from pmjump.distributions.scene import SceneVariable
 from pmjump.distributions.sums import sum_objects, sum_pairs
 from pmjump.distributions.textures import Texture
-from pmjump.ops.graphs import as_data, evaluate, substitute
-from pmjump.ops.polygons import inset, outline_window, overlap_area
+from pmjump.ops.graphs import as_data, evaluate
+from pmjump.ops.polygons import IsSimple, inset, outline_window, overlap_area
 from pmjump.ops.python import PythonOp
 from pmjump.ops.regions import coverage, region_integral
 
 # Outlines this many pixels apart, twice over, are neighbours and may merge.
 _NEIGHBOUR_MARGIN = 1.0
-_REMEMBERED_VALUES = 10_000_000
-
-
-def require_image(image: NDArray, channels: int, name: str = "The image") -> None:
-    if image.ndim < 2 or image.shape[2:] != ((channels,) if channels > 1 else ()) or min(image.shape[:2]) < 4:
-        wanted = "(rows, columns)" if channels == 1 else f"(rows, columns, {channels})"
-        raise ValueError(
-            f"{name} has shape {image.shape}, but the texture needs {wanted}, at least 4 pixels each way. "
-            "Choose one plane, and the channels that the texture was fitted to."
-        )
-    if bad := int((~np.isfinite(image)).sum()):
-        raise ValueError(f"{name} has {bad} NaN or infinite pixels. Crop them away, or fill them with the background.")
-
-
-class Remembered(Texture):
-    """A texture that keeps its last results, since every chain asks for them and a network takes a while."""
-
-    def __init__(self, texture: Texture) -> None:
-        self.texture, self.rim, self._known = texture, texture.rim, dict[bytes, NDArray]()
-
-    @property
-    def channels(self) -> int:
-        return self.texture.channels
-
-    def log_densities(self, image: NDArray) -> NDArray:
-        require_image(image, self.channels)
-        key = sha256(str(image.shape).encode() + image.astype(float).tobytes()).digest()
-        if key not in self._known:
-            if sum(known.size for known in self._known.values()) > _REMEMBERED_VALUES:
-                self._known.clear()
-            self._known[key] = self.texture.log_densities(image.astype(float))
-        return self._known[key]
-
-    def simulate(self, rng: np.random.Generator, inside: NDArray) -> NDArray:
-        return self.texture.simulate(rng, inside)
-
-
-def log_ratios(log_densities: NDArray, smoothing: float) -> NDArray:
-    """Each region's smoothed log ratio to the one around it."""
-    return ndimage.gaussian_filter(np.diff(log_densities, axis=0), smoothing, axes=(1, 2))
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,8 +41,10 @@ class TextureLaw:
 
     texture: Remembered
     layout: Layout
-    mark: str
+    footprint: Footprint
     overlap: float
+    # Whether the last class is that of ribbons.
+    has_membranes: bool
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -92,6 +55,15 @@ class TextureLaw:
         densities = self.texture.log_densities(image)
         return np.concatenate([densities[:1], log_ratios(densities, float(smoothing))])
 
+    def class_maps(self, image: NDArray, smoothing: NDArray) -> NDArray:
+        return ndimage.gaussian_filter(self.texture.class_evidence(image), float(smoothing), axes=(1, 2))
+
+    def layer(self, marks: Any) -> Any:
+        """The class of an object. One that has no texture gets a layer that does not exist."""
+        kinds = self.texture.classes - self.has_membranes
+        kind = pt.switch(marks["kind"] < kinds, marks["kind"], -1) if kinds > 1 else 0
+        return pt.switch(self.footprint.is_closed(marks), kind, kinds) if self.has_membranes else kind
+
     def evidence(self, image: Variable, parameters: Sequence[Variable]) -> tuple[Variable, Variable, Variable]:
         """The log likelihood of no objects, a pixel's gain from being covered, and its further gain in a core."""
         _, _, temperature, offset, smoothing = parameters
@@ -101,11 +73,18 @@ class TextureLaw:
 
     def log_density(self, image: Variable, parameters: Sequence[Variable]) -> Variable:
         background, covered, core = self.evidence(image, parameters)
-        objects, mark, rim = self.layout.objects(parameters[0]), self.mark, self.texture.rim
+        objects, polygon, rim = self.layout.objects(parameters[0]), self.footprint.polygon, self.texture.rim
+        layers = covered[None]
+        if self.texture.classes > 1:
+            layers += PythonOp(self.class_maps, 3)(image, parameters[4]) / parameters[2]
 
         def gain(**marks: Variable) -> Variable:
-            whole = region_integral(marks[mark], covered)
-            return whole + region_integral(inset(marks[mark], as_data(rim)), core) if rim else whole
+            shape, is_closed = polygon(marks), self.footprint.is_closed(marks)
+            total = region_integral(shape, layers, self.layer(marks))
+            if rim and self.footprint.outline:
+                total += is_closed * region_integral(inset(marks[self.footprint.outline], as_data(rim)), core)
+            # A ribbon that folded over itself would count the same evidence twice.
+            return pt.switch(pt.neq(is_closed, 0) | IsSimple()(shape), total, -np.inf) if self.footprint.path else total
 
         total = background + sum_objects(self.layout, objects, gain)
         if not self.overlap:
@@ -113,15 +92,25 @@ class TextureLaw:
         shared = sum_pairs(
             self.layout,
             objects,
-            lambda one, other: overlap_area(one[mark], other[mark]),
-            lambda **marks: outline_window(marks[mark], _NEIGHBOUR_MARGIN),
+            lambda one, other: overlap_area(polygon(one), polygon(other)),
+            lambda **marks: outline_window(polygon(marks), _NEIGHBOUR_MARGIN),
         )
         return total - self.overlap * pt.maximum((covered + pt.maximum(core, 0)).max(), 0) * shared
 
     def draw(self, rng: np.random.Generator, size: int, *parameters: NDArray) -> NDArray:
         scene, frame = parameters[:2]
-        inside = coverage(self.layout.split(self.layout.unpack(scene))[self.mark], tuple(frame.astype(int))) > 0
+        regions, shape = np.zeros(frame.astype(int), dtype=int), tuple(frame.astype(int))
+        for row in self.layout.unpack(scene):
+            polygon, layer = self._shape_and_class(None, row)
+            regions[coverage(polygon[None], shape) > 0] = 1 + layer
+        inside = regions if self.texture.classes > 1 else regions > 0
         return np.stack([self.texture.simulate(rng, inside) for _ in range(size)])
+
+    @cached_property
+    def _shape_and_class(self) -> Sampler:
+        row = pt.tensor("row", shape=(self.layout.width,), dtype="float64")
+        marks = self.layout.split(row)
+        return Sampler([row], [self.footprint.polygon(marks), pt.as_tensor(self.layer(marks))])
 
 
 class GibbsTextureRV(PythonRV):
@@ -133,23 +122,14 @@ class GibbsTextureRV(PythonRV):
         frame = dist_params[1].ravel().astype("int64")
         return frame[0], frame[1], *self.law.shape[2:]
 
-    def births(self, rv: Variable, image: Variable, scene: Variable, fixed: Any) -> Births | None:
+    def births(self, rv: Variable, image: Variable, scene: Any, fixed: Any) -> Births | None:
         """Where to propose the objects of `scene`. `fixed` replaces model variables by typical values."""
         parameters = self.dist_params(rv.owner)
-        if parameters[0] is not scene:
+        if parameters[0] is not scene or (mark := self.law.footprint.outline) is None:
             return None
-        outline, (_, _, log_radius, spread) = _outline_prior(scene, self.law.mark)
+        outline, (_, _, log_radius, spread) = scene.law_of(mark)
         _, covered, core = self.law.evidence(image, parameters)
-        return Births(
-            **{self.law.mark: led_by(covered + pt.maximum(core, 0), outline.law, *fixed([log_radius, spread]))}
-        )
-
-
-def _outline_prior(scene: Any, mark: str) -> tuple[ClosedCurveRV, list[Variable]]:
-    prior = scene.owner.op.law
-    formula, outside = prior.marks.formula, prior.divide(scene.owner.op.dist_params(scene.owner))[1]
-    node = formula.outputs[prior.layout.names.index(mark)].owner
-    return node.op, substitute(node.op.dist_params(node), dict(zip(formula.captured, outside, strict=True)))
+        return Births(**{mark: led_by(covered + pt.maximum(core, 0), outline, *fixed([log_radius, spread]))})
 
 
 class GibbsTexture(Distribution):
@@ -168,10 +148,12 @@ class GibbsTexture(Distribution):
     name
         Name of the variable.
     scene
-        A `Scene` with one `ClosedCurve` among its marks.
+        A `Scene` whose marks include a `ClosedCurve`, an `OpenCurve`, or both.
     texture
         An `IndependentTexture`, `PseudolikelihoodTexture`, `GaussianTexture`, `NetworkTexture` or
-        `GivenTexture`.
+        `GivenTexture`. For several classes of object, a list of them, and a discrete mark "kind" that indexes it.
+    membranes
+        The texture of open curves, if it is another than that of closed ones.
     temperature
         Divides the log likelihood, since real pixels say less than the texture's model takes them to. It may
         be one number, or one for each pixel.
@@ -187,11 +169,11 @@ class GibbsTexture(Distribution):
 
     rv_type = GibbsTextureRV
 
-    def __new__(cls, name: str, scene: Any, texture: Texture, *, observed: Any = None, **kwargs: Any) -> Any:
+    def __new__(cls, name: str, scene: Any, texture: Any, *, observed: Any = None, **kwargs: Any) -> Any:
         dims, image = kwargs.pop("dims", None), cls.dist(scene, texture, **kwargs)
         if observed is not None:
             known = observed.get_value() if isinstance(observed, SharedVariable) else np.ma.filled(observed, np.nan)
-            require_image(known, texture.channels, f"The observed {name!r}")
+            require_image(known, image.owner.op.law.texture.channels, f"The observed {name!r}")
             [frame] = evaluate([image.owner.op.dist_params(image.owner)[1].astype(int)])
             if known.shape[:2] != tuple(frame):
                 raise ValueError(
@@ -205,19 +187,20 @@ class GibbsTexture(Distribution):
     def dist(
         cls,
         scene: Any,
-        texture: Texture,
+        texture: Texture | Sequence[Texture],
         *,
+        membranes: Texture | None = None,
         temperature: Any = 1.0,
         offset: Any = 0.0,
         smoothing: Any = 0.0,
         overlap: float = 2.0,
     ) -> Variable:
-        if not isinstance(scene, SceneVariable) or not isinstance(texture, Texture):
+        textures = [*(texture if isinstance(texture, Sequence) else [texture]), *([membranes] if membranes else [])]
+        if not (isinstance(scene, SceneVariable) and textures and all(isinstance(x, Texture) for x in textures)):
             raise TypeError("GibbsTexture takes a pj.Scene and then a texture, such as pj.GaussianTexture.fit(...).")
-        priors = zip(scene.layout.names, scene.owner.op.law.marks.formula.outputs, strict=True)
-        curves = [name for name, prior in priors if isinstance(prior.owner.op, ClosedCurveRV)]
-        if len(curves) != 1:
-            raise ValueError(f"The scene must have exactly one pj.ClosedCurve mark, but has {len(curves)}.")
+        footprint, joined = Footprint.of(scene), ClassTextures(textures) if len(textures) > 1 else textures[0]
+        if joined.classes > 1 + bool(membranes) and "kind" not in scene.layout.names:
+            raise ValueError("Several classes of texture need a mark 'kind', such as pm.Categorical.dist([0.7, 0.3]).")
         settings = [pt.as_tensor(setting).astype("float64") for setting in (temperature, offset, smoothing)]
         if free := sorted(v.name for v in model_variables().intersection(ancestors(settings))):
             raise ValueError(f"The likelihood's normaliser is unknown, so {free} cannot be inferred. Fix their values.")
@@ -226,10 +209,9 @@ class GibbsTexture(Distribution):
             raise ValueError("temperature must be positive, offset finite, and smoothing at least 0.")
         if not (overlap == 0 or overlap >= 1):
             raise ValueError(f"With overlap={overlap}, copies would stack on every object. Use 1 or more.")
-        low, high, _, _ = _outline_prior(scene, curves[0])[1]
-        law = TextureLaw(
-            texture if isinstance(texture, Remembered) else Remembered(texture), scene.layout, curves[0], overlap
-        )
+        low, high = scene.law_of(footprint.outline or footprint.path)[1][:2]
+        remembered = joined if isinstance(joined, Remembered) else Remembered(joined)
+        law = TextureLaw(remembered, scene.layout, footprint, overlap, membranes is not None)
         return GibbsTextureRV.create(law, [scene, pt.round(low + high + 1), *settings])
 
 

@@ -12,6 +12,8 @@ from pmjump.distributions.textures import Texture
 _CROP, _BATCH = 96, 6
 _FLOOR = 0.01
 _RIM = 0.35
+# The network's outputs: the three regions, and then any classes of object.
+_HEADS = (np.s_[..., :3], np.s_[..., 3:])
 DEFAULT_STEPS = 2000
 
 
@@ -32,21 +34,31 @@ def _depths(labels: NDArray, rim: float) -> NDArray:
 class NetworkTraining:
     """Teaches a network to tell the background, the objects' rims and their cores apart, in stages."""
 
-    def __init__(self, channels: int, steps: int, seed: int) -> None:
+    def __init__(self, channels: int, steps: int, seed: int, classes: int = 1) -> None:
         from pmjump.ops import unet  # JAX takes a second to import.
 
         self.rng, self.rim = np.random.default_rng(seed), _RIM
-        self.learner = unet.Learner(unet.initial_weights(self.rng, channels, 3), unet.cross_entropy, steps)
+        self.classes = classes if classes > 1 else 0
+
+        def loss(logits: NDArray, targets: NDArray) -> NDArray:
+            return sum(unet.cross_entropy(logits[part], targets[part]) for part in _HEADS[: 1 + (classes > 1)])
+
+        self.learner = unet.Learner(unet.initial_weights(self.rng, channels, 3 + self.classes), loss, steps)
 
     def advance(
-        self, images: Sequence[NDArray], labels: Sequence[NDArray], steps: int, progress: Callable[[], object]
+        self,
+        images: Sequence[NDArray],
+        labels: Sequence[NDArray],
+        steps: int,
+        progress: Callable[[], object],
+        classes: Sequence[NDArray] | None = None,
     ) -> "NetworkTexture":
-        layers = [
-            np.concatenate(
-                [_depths(label, self.rim), [label >= 0], np.moveaxis(np.atleast_3d(image), -1, 0)], dtype=np.float32
-            )
-            for image, label in zip(images, labels, strict=True)
-        ]
+        """`classes` number each object's pixels from 1."""
+        layers = []
+        for image, label, kinds in zip(images, labels, classes or labels, strict=True):
+            known = [label >= 0, *(kinds == 1 + kind for kind in range(self.classes))]
+            channels = np.moveaxis(np.atleast_3d(image), -1, 0)
+            layers.append(np.concatenate([_depths(label, self.rim), known, channels], dtype=np.float32))
         # Crops are centred on labelled pixels, and a third of them on objects, which may be rare.
         places = [
             np.concatenate([np.insert(np.argwhere(wanted(label))[::7], 0, i, axis=1) for i, label in enumerate(labels)])
@@ -60,7 +72,7 @@ class NetworkTraining:
         return NetworkTexture(self.learner.weights, self.rim)
 
     def _crop(self, layers: NDArray, centre: Sequence[int]) -> tuple[NDArray, NDArray]:
-        """A randomly turned, stretched and relit patch, and its pixels' shares in the three classes."""
+        """A randomly turned, stretched and relit patch, and its pixels' shares in the regions and the classes."""
         rng = self.rng
         angle, zoom = rng.uniform(0, 2 * np.pi), np.exp(rng.normal(0, 0.18))
         turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
@@ -71,11 +83,11 @@ class NetworkTraining:
         )
         inside, core = np.clip(2 * depth - 0.5, 0, 1), np.clip(core_depth, 0, 1)
         core = np.minimum(core, inside)
-        image = np.stack(channels, axis=-1)
+        kinds, image = channels[: self.classes], np.stack(channels[self.classes :], axis=-1)
         image = np.sign(image) * abs(image) ** np.exp(rng.normal(0, 0.2))
         image = (image - 0.3) * np.exp(rng.normal(0, 0.2)) + 0.3 + rng.normal(0, 0.06)
         image = image + 0.05 * rng.random() ** 2 * rng.standard_normal(image.shape, np.float32)
-        targets = np.stack([1 - inside, inside - core, core], axis=-1) * (known > 0.99)[..., None]
+        targets = np.stack([1 - inside, inside - core, core, *kinds], axis=-1) * (known > 0.99)[..., None]
         return _centred(image), targets.astype(np.float32)
 
 
@@ -98,6 +110,10 @@ class NetworkTexture(Texture):
     def channels(self) -> int:
         return len(self.weights["stem"]) // 36
 
+    @property
+    def classes(self) -> int:
+        return max(1, len(self.weights["head_bias"]) // 4 - 3)
+
     @classmethod
     def fit(
         cls, images: Sequence[NDArray], labels: Sequence[NDArray], *, steps: int = DEFAULT_STEPS, seed: int = 0
@@ -109,10 +125,19 @@ class NetworkTexture(Texture):
     def probabilities(self, image: NDArray) -> NDArray:
         from pmjump.ops import unet
 
-        return unet.predict(self.weights, _centred(np.atleast_3d(image)), lambda x: special.softmax(x, axis=-1))
+        def squash(logits: NDArray) -> NDArray:
+            return np.dstack([special.softmax(logits[part], axis=-1) for part in _HEADS[: 1 + (self.classes > 1)]])
+
+        return unet.predict(self.weights, _centred(np.atleast_3d(image)), squash)
+
+    def class_evidence(self, image: NDArray) -> NDArray:
+        if self.classes == 1:
+            return super().class_evidence(image)
+        logs = np.log(np.moveaxis(self.probabilities(image)[_HEADS[1]], -1, 0) + _FLOOR, dtype=float)
+        return logs - logs.max(axis=0)
 
     def log_densities(self, image: NDArray) -> NDArray:
-        return np.log(np.moveaxis(self.probabilities(image), -1, 0) + _FLOOR, dtype=float)
+        return np.log(np.moveaxis(self.probabilities(image)[_HEADS[0]], -1, 0) + _FLOOR, dtype=float)
 
     def simulate(self, rng: np.random.Generator, inside: NDArray) -> NDArray:
         raise NotImplementedError("A network texture cannot simulate images. Leave the image out of var_names.")

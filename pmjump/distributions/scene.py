@@ -22,7 +22,7 @@ from pmjump.distributions.marks import Marks, outside_variables, require_distrib
 from pmjump.distributions.python_rv import PythonRV
 from pmjump.distributions.scene_prior import ScenePrior
 from pmjump.distributions.sums import Marked, count_objects, pair_formula, sum_objects, sum_pairs
-from pmjump.ops.graphs import Formula
+from pmjump.ops.graphs import Formula, substitute
 from pmjump.ops.objects import PaddedRows, SortingOrder
 
 
@@ -48,6 +48,20 @@ class SceneVariable(TensorVariable):
     def marks(self) -> Marked:
         """Each mark as a tensor with one row an object, in an order that the model must not depend on."""
         return Marked(self.layout.split(self.layout.objects(self)))
+
+    def law_of(self, mark: Any) -> tuple[Any, list[Variable]]:
+        """The law of a mark whose distribution is pmjump's own, and its parameters, with earlier marks at zero."""
+        prior = self.owner.op.law
+        formula, outside = prior.marks.formula, prior.divide(self.owner.op.dist_params(self.owner))[1]
+        node = formula.outputs[prior.layout.names.index(mark)].owner
+        zeros = [pt.zeros(earlier.type.shape, earlier.dtype) for earlier in formula.arguments]
+        bound = dict(zip((*formula.arguments, *formula.captured), (*zeros, *outside), strict=True))
+        return node.op.law, substitute(node.op.dist_params(node), bound)
+
+    def marks_from(self, kind: type) -> list[str]:
+        """The names of the marks whose distribution's Op is of this kind."""
+        priors = zip(self.layout.names, self.owner.op.law.marks.formula.outputs, strict=True)
+        return [name for name, prior in priors if isinstance(prior.owner.op, kind)]
 
     def pack(self, **marks: Any) -> np.ndarray:
         """The scene's value with these objects, for `initvals` or a logp. Each mark has one row an object."""

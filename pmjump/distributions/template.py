@@ -5,9 +5,11 @@ factor whose Fourier coefficients are c_f. Closure removes c_{-1}, and c_0 = 1 s
 stationary Gaussian law for the factors is block-circulant: each pair (c_f, conj c_{-f}) is independent.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -26,8 +28,56 @@ _MOST_TRIALS = 400_000
 _NORMALISER_ERROR = 1e-3
 
 
+class Shapes(ABC):
+    """A Gaussian around a mean outline of radius 1, given that the outline is simple, and a log-normal size."""
+
+    radius: float
+    radius_spread: float
+    # Whether the mean outline is also turned by a uniform angle.
+    turns: ClassVar[bool] = False
+
+    @property
+    @abstractmethod
+    def mean(self) -> NDArray: ...
+
+    @property
+    @abstractmethod
+    def modes(self) -> NDArray:
+        """The deformations of the mean outline whose weights are standard normal."""
+
+    @property
+    def vertices(self) -> int:
+        return len(self.mean)
+
+    def draw_unconditioned(self, rng: np.random.Generator, size: int) -> NDArray:
+        weights = rng.standard_normal((size, len(self.modes)))
+        return self.mean + np.tensordot(weights, self.modes, axes=1)
+
+    def draw(self, rng: np.random.Generator, size: int) -> NDArray:
+        """Simple outlines of radius 1 around the origin."""
+        kept = np.empty((0, self.vertices, 2))
+        while len(kept) < size:
+            drawn = self.draw_unconditioned(rng, int(1.05 * (size - len(kept)) / self.simple_probability) + 4)
+            kept = np.concatenate([kept, drawn[are_simple(drawn)]])
+        return kept[:size]
+
+    @cached_property
+    def simple_probability(self) -> float:
+        """The Gaussian's mass on simple outlines, by seeded Monte Carlo to about 0.1%."""
+        rng, simple, trials = np.random.default_rng(0), 0, 0
+        while trials < _MOST_TRIALS and (trials - simple + 1) > _NORMALISER_ERROR**2 * simple * trials:
+            simple += int(are_simple(self.draw_unconditioned(rng, _BATCH)).sum())
+            trials += _BATCH
+            if simple < 0.02 * trials:
+                raise ValueError(
+                    f"Only {simple / trials:.1%} of this template's outlines do not cross themselves. "
+                    "Use smoother outlines, a lower roughness or fewer vertices."
+                )
+        return simple / trials
+
+
 @dataclass(frozen=True, eq=False)
-class Template:
+class Template(Shapes):
     """A law for outlines: a block-circulant Gaussian for shape, and a log-normal for size.
 
     Make one with `smooth`, `from_outlines` or `from_labels`.
@@ -96,7 +146,7 @@ class Template:
         return 2 * (len(self.spectrum) - 1)
 
     @cached_property
-    def circle(self) -> NDArray:
+    def mean(self) -> NDArray:
         return _vertices(np.eye(self.vertices)[0])
 
     @cached_property
@@ -116,32 +166,6 @@ class Template:
                         mode[-frequency] = np.conj(phase * axis[1])
                     modes.append(mode)
         return _vertices(np.array(modes))
-
-    def draw_unconditioned(self, rng: np.random.Generator, size: int) -> NDArray:
-        weights = rng.standard_normal((size, len(self.modes)))
-        return self.circle + np.tensordot(weights, self.modes, axes=1)
-
-    def draw(self, rng: np.random.Generator, size: int) -> NDArray:
-        """Simple outlines of radius 1 around the origin."""
-        kept = np.empty((0, self.vertices, 2))
-        while len(kept) < size:
-            drawn = self.draw_unconditioned(rng, int(1.05 * (size - len(kept)) / self.simple_probability) + 4)
-            kept = np.concatenate([kept, drawn[are_simple(drawn)]])
-        return kept[:size]
-
-    @cached_property
-    def simple_probability(self) -> float:
-        """The Gaussian's mass on simple outlines, by seeded Monte Carlo to about 0.1%."""
-        rng, simple, trials = np.random.default_rng(0), 0, 0
-        while trials < _MOST_TRIALS and (trials - simple + 1) > _NORMALISER_ERROR**2 * simple * trials:
-            simple += int(are_simple(self.draw_unconditioned(rng, _BATCH)).sum())
-            trials += _BATCH
-            if simple < 0.02 * trials:
-                raise ValueError(
-                    f"Only {simple / trials:.1%} of this template's outlines do not cross themselves. "
-                    "Use smoother outlines, a lower roughness or fewer vertices."
-                )
-        return simple / trials
 
 
 def _require_vertices(vertices: int) -> None:

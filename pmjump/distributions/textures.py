@@ -24,13 +24,21 @@ class Texture(ABC):
     def channels(self) -> int:
         return 1
 
+    @property
+    def classes(self) -> int:
+        return 1
+
+    def class_evidence(self, image: NDArray) -> NDArray:
+        """What each class of object adds to the log density of the inside: at most 0, with shape (classes, ...)."""
+        return np.zeros((1, *image.shape[:2]))
+
     @abstractmethod
     def log_densities(self, image: NDArray) -> NDArray:
         """Each pixel's log density if it lay outside and if it lay inside, with shape (2, rows, columns)."""
 
     @abstractmethod
     def simulate(self, rng: np.random.Generator, inside: NDArray) -> NDArray:
-        """An image, given which pixels are inside."""
+        """An image, given which pixels are inside or, with several classes, 1 plus each pixel's class."""
 
 
 def _examples(features: Sequence[NDArray], labels: Sequence[NDArray]) -> list[NDArray]:

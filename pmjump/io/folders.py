@@ -7,7 +7,19 @@ from pathlib import Path
 
 from pmjump.io.images import SUFFIXES
 
-_ROLES = ("labels", "prob", "membranes", "membranes_prob", "overlay", "probability", "restored")
+_ROLES = (
+    "labels",
+    "classes",
+    "centre_lines",
+    "centre_overlay",
+    "centre_probability",
+    "prob",
+    "membranes",
+    "membranes_prob",
+    "overlay",
+    "probability",
+    "restored",
+)
 
 
 def images_in(folder: Path) -> list[Path]:
@@ -44,3 +56,12 @@ def output_names(paths: Sequence[Path]) -> list[str]:
         names.append((folder / path.stem).as_posix())
     uses = Counter(name.casefold() for name in names)
     return [name + path.suffix if uses[name.casefold()] > 1 else name for name, path in zip(names, paths, strict=True)]
+
+
+def named_images(inputs: Sequence[Path]) -> dict[str, Path]:
+    """Images, and those in folders, by name. Labels and maps that a wildcard took in with their image are left out."""
+    listed = [path for given in inputs for path in (images_in(given) if given.is_dir() else [given])]
+    paths = without_companions(list({path.absolute(): path for path in listed}.values()))
+    if not paths:
+        raise FileNotFoundError(f"There are no images in {', '.join(map(str, inputs))}.")
+    return dict(zip(output_names(paths), paths, strict=True))

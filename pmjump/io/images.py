@@ -1,4 +1,4 @@
-"""Reading micrographs, their labels and probability maps."""
+"""Image files: micrographs, their labels and probability maps."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -92,6 +92,10 @@ def read_probability(path: Path) -> NDArray:
     return img_as_float(_plain(path, _read(path).pixels))
 
 
+def read_classes(path: Path) -> NDArray:
+    return _plain(path, _read(path, keep_palette=True).pixels)
+
+
 def read_labels(path: Path) -> NDArray:
     """Instance labels, in which 0 is background and -1 unlabelled. A mask's connected pieces are its objects."""
     labels = _plain(path, _read(path, keep_palette=True).pixels)
@@ -107,3 +111,10 @@ def read_labels(path: Path) -> NDArray:
     is_mask = len(np.unique(labels[labels > 0])) == 1
     pieces = connected_pieces(np.maximum(labels, 0), connectivity=1 if is_mask else 2)
     return np.where(labels < 0, -1, pieces)
+
+
+def write_tiff(path: Path, pixels: NDArray, pixel_size: float | None) -> None:
+    planes = np.moveaxis(pixels, -1, 0) if pixels.ndim == 3 else pixels
+    metadata = {"axes": "CYX"[-pixels.ndim :]} | ({"unit": "um"} if pixel_size else {})
+    resolution = (1 / pixel_size, 1 / pixel_size) if pixel_size else None
+    tifffile.imwrite(path, planes, imagej=True, metadata=metadata, resolution=resolution, compression="zlib")

@@ -1,7 +1,8 @@
 """Cutting a polygon in two along a line, and joining two into one.
 
 These only centre proposals, so a crude result costs acceptance and never correctness. A cut is two
-numbers of order one: the angle of the line's normal from the polygon's long axis, and its offset.
+numbers of order one: the line's angle and offset from the polygon's waist, which is where gulfs
+between abutting objects meet.
 """
 
 import math
@@ -11,9 +12,9 @@ from numpy.typing import NDArray
 
 from pmjump.ops.kernel import GeneralisedOp, helper, kernel
 
-_ANGLE_UNIT = 0.45
-# As a share of the polygon's standard deviation along the normal.
-_OFFSET_UNIT = 0.35
+_ANGLE_UNIT = 0.35
+# As a share of the waist's width.
+_OFFSET_UNIT = 0.16
 # Vertices this near the other polygon, as a share of the smaller radius, are its contact with it.
 _CONTACT = 0.25
 
@@ -55,17 +56,42 @@ def resample(path: NDArray, vertices: int) -> NDArray:
     return _resample(path, len(path), vertices)
 
 
+@kernel
+def _resample_like(path: NDArray, like: NDArray) -> NDArray:
+    return _resample(path, len(path), len(like))
+
+
+class Resample(GeneralisedOp):
+    """`resample`, to as many vertices as the second polygon has."""
+
+    run = _resample_like
+    gufunc_signature = "(m,d),(n,d)->(n,d)"
+
+
 @helper
-def _moments(polygon: NDArray) -> tuple[float, float, float, float, float]:
-    """The centre's row and column, the mean squared radius, and the long axis's excess and angle."""
-    size, row, column = len(polygon), 0.0, 0.0
+def _mean_squared_radius(polygon: NDArray) -> float:
+    size, row, column, squared = len(polygon), 0.0, 0.0, 0.0
     for vertex in range(size):
         row, column = row + polygon[vertex, 0] / size, column + polygon[vertex, 1] / size
-    squared = along = across = 0.0
     for vertex in range(size):
-        y, x = polygon[vertex, 0] - row, polygon[vertex, 1] - column
-        squared, along, across = squared + x * x + y * y, along + x * x - y * y, across + 2 * x * y
-    return row, column, squared / size, math.hypot(along, across) / size, math.atan2(across, along) / 2
+        squared += (polygon[vertex, 0] - row) ** 2 + (polygon[vertex, 1] - column) ** 2
+    return squared / size
+
+
+@helper
+def _waist(polygon: NDArray) -> tuple[float, float, float, float]:
+    """The chord that is shortest for the arcs that it parts: its middle, its normal's angle, and an offset's unit."""
+    size, least, one, other = len(polygon), np.inf, 0, 0
+    for first in range(size):
+        for apart in range(size // 5, size // 2 + 1):
+            second = (first + apart) % size
+            squared = (polygon[first, 0] - polygon[second, 0]) ** 2 + (polygon[first, 1] - polygon[second, 1]) ** 2
+            narrowness = squared / apart**2
+            if narrowness < least:
+                least, one, other = narrowness, first, second
+    down, across = polygon[one, 0] - polygon[other, 0], polygon[other, 1] - polygon[one, 1]
+    row, column = (polygon[one, 0] + polygon[other, 0]) / 2, (polygon[one, 1] + polygon[other, 1]) / 2
+    return row, column, math.atan2(across, down), _OFFSET_UNIT * math.hypot(down, across)
 
 
 @helper
@@ -101,9 +127,8 @@ def _part(polygon: NDArray, heights: NDArray, start: int, length: int) -> NDArra
 
 @kernel
 def _divide(polygon: NDArray, cut: NDArray) -> tuple[NDArray, NDArray]:
-    row, column, squared, excess, axis = _moments(polygon)
-    angle = _ANGLE_UNIT * cut[0]
-    offset = _OFFSET_UNIT * cut[1] * math.sqrt((squared + excess * math.cos(2 * angle)) / 2)
+    row, column, axis, unit = _waist(polygon)
+    angle, offset = _ANGLE_UNIT * cut[0], unit * cut[1]
     size, sine, cosine = len(polygon), math.sin(axis + angle), math.cos(axis + angle)
     heights = np.empty(size)
     for vertex in range(size):
@@ -140,7 +165,7 @@ def _free_run(polygon: NDArray, other: NDArray, contact: float) -> tuple[int, in
 
 @kernel
 def _unite(one: NDArray, other: NDArray) -> tuple[NDArray, NDArray]:
-    contact = _CONTACT * math.sqrt(min(_moments(one)[2], _moments(other)[2]))
+    contact = _CONTACT * math.sqrt(min(_mean_squared_radius(one), _mean_squared_radius(other)))
     start, length = _free_run(one, other, contact)
     other_start, other_length = _free_run(other, one, contact)
     path, seam = np.empty((length + other_length, 2)), np.empty((2, 2))
@@ -161,13 +186,13 @@ class Unite(GeneralisedOp):
 
 @kernel
 def _cut_along(polygon: NDArray, seam: NDArray) -> NDArray:
-    row, column, squared, excess, axis = _moments(polygon)
+    row, column, axis, unit = _waist(polygon)
     normal = math.atan2(seam[0, 1] - seam[1, 1], seam[1, 0] - seam[0, 0])
     angle = (normal - axis + math.pi / 2) % math.pi - math.pi / 2
     offset = (seam[0, 0] - row) * math.sin(axis + angle) + (seam[0, 1] - column) * math.cos(axis + angle)
     cut = np.empty(2)
     cut[0] = angle / _ANGLE_UNIT
-    cut[1] = offset / (_OFFSET_UNIT * math.sqrt((squared + excess * math.cos(2 * angle)) / 2))
+    cut[1] = offset / unit
     return cut
 
 

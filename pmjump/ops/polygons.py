@@ -24,6 +24,16 @@ def _turn(y0: float, x0: float, y1: float, x1: float, y: float, x: float) -> flo
 
 
 @helper
+def _without_repeats(polygon: NDArray) -> NDArray:
+    """The edges on either side of a repeated vertex touch, but do not cross."""
+    kept, size = np.empty((len(polygon), 2)), 0
+    for vertex in range(len(polygon)):
+        kept[size, 0], kept[size, 1] = polygon[vertex, 0], polygon[vertex, 1]
+        size += polygon[vertex, 0] != polygon[vertex - 1, 0] or polygon[vertex, 1] != polygon[vertex - 1, 1]
+    return kept[:size]
+
+
+@helper
 def _edges_cross(polygon: NDArray) -> bool:
     size = len(polygon)
     for one in range(2, size):
@@ -57,7 +67,7 @@ def _is_simple(polygon: NDArray) -> bool:
         laps += (y0 < 0) & (y1 >= 0)
         y0, x0 = y1, x1
     # Most outlines go once around their centre without turning back, and need no search.
-    return 0 < area < np.inf and ((backward == 0 and laps == 1) or not _edges_cross(polygon))
+    return 0 < area < np.inf and ((backward == 0 and laps == 1) or not _edges_cross(_without_repeats(polygon)))
 
 
 @kernel

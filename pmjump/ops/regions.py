@@ -52,8 +52,11 @@ def _along_edge(running: NDArray, y: float, x: float, dy: float, dx: float) -> t
 
 
 @kernel
-def _integrate(polygon: NDArray, running: NDArray) -> tuple[NDArray, NDArray]:
+def _integrate(polygon: NDArray, layers: NDArray, layer: NDArray) -> tuple[NDArray, NDArray]:
     integral, gradient = 0.0, np.zeros(polygon.shape)
+    if not 0 <= layer.item() < len(layers):
+        return np.asarray(math.nan), gradient
+    running = layers[int(layer.item())]
     for end in range(len(polygon)):
         y, x = polygon[end - 1, 0], polygon[end - 1, 1]
         dy, dx = polygon[end, 0] - y, polygon[end, 1] - x
@@ -69,22 +72,25 @@ def _integrate(polygon: NDArray, running: NDArray) -> tuple[NDArray, NDArray]:
 
 
 class RegionIntegral(GeneralisedOp):
-    """From a polygon and an image's running totals along rows: the integral, and Theorem 3's drift."""
+    """From a polygon and images' running totals along rows, and which image: the integral, and Theorem 3's drift."""
 
     run = _integrate
-    gufunc_signature = "(n,d),(r,c)->(),(n,d)"
+    gufunc_signature = "(n,d),(l,r,c),()->(),(n,d)"
 
     def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
         if not isinstance(cotangents[1].type, DisconnectedType):
             raise NotImplementedError("The region integral has no second derivative.")
-        return [cotangents[0] * outputs[1], grad_not_implemented(self, 1, inputs[1])]
+        return [cotangents[0] * outputs[1], grad_not_implemented(self, 1, inputs[1]), inputs[2].zeros_like()]
 
 
-def region_integral(outline: Any, image: Any) -> Any:
-    """The integral of `image` over the inside of `outline`, at a cost that follows the outline's length."""
+def region_integral(outline: Any, image: Any, layer: Any = None) -> Any:
+    """The integral of `image`, or of ``image[layer]``, over the inside of `outline`.
+
+    The outline is evaluated on one arc for each pixel that it crosses, so the cost follows its length.
+    """
     image = pt.as_tensor(image).astype("float64")
-    running = pt.concatenate([pt.zeros((image.shape[0], 1)), image.cumsum(axis=1)], axis=1)
-    return RegionIntegral()(outline, running)[0]
+    running = pt.concatenate([pt.zeros_like(image[..., :1]), image.cumsum(axis=-1)], axis=-1)
+    return RegionIntegral()(outline, running[None] if layer is None else running, 0 if layer is None else layer)[0]
 
 
 @kernel

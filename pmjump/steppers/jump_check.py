@@ -7,9 +7,10 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
+from pmjump.distributions.jumps import Direction, Jump
 from pmjump.distributions.marks import Marks, Sampler
 from pmjump.ops.graphs import evaluate
-from pmjump.steppers.jumps import Direction, Jump, apply_direction
+from pmjump.steppers.jumps import apply_direction
 
 _TRIALS = 100
 
@@ -48,9 +49,11 @@ def check_jump(jump: Jump, scene: Variable, *, model: Any = None, seed: int = 0)
 def _round_trip(there: Direction, back: Direction, marks: Marks, parameters: list[Any], model: Any) -> Sampler:
     start, layout = pt.dvector("start"), marks.layout
     objects = [layout.split(start[index * layout.width :]) for index in range(there.takes)]
-    made, undo = apply_direction(there, back, layout, objects, there.layout.split(start[there.takes * layout.width :]))
-    restored, draws = apply_direction(back, there, layout, made, undo)
+    made, undo, stated = apply_direction(
+        there, back, layout, objects, there.layout.split(start[there.takes * layout.width :])
+    )
+    restored, draws, _ = apply_direction(back, there, layout, made, undo)
     constants = [pt.constant(value) for value in parameters]
-    log_density = back.log_density(undo) + sum(marks.log_density(new, constants) for new in made)
+    log_density = back.log_density(undo) + sum(stated) + sum(marks.log_density(new, constants) for new in made)
     end = pt.concatenate([pt.zeros(0), *(value.ravel() for values in (*restored, draws) for value in values.values())])
     return Sampler([start, *model.value_vars], model.replace_rvs_by_values([log_density, end]))

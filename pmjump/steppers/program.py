@@ -16,13 +16,14 @@ from pytensor.graph.traversal import ancestors
 
 from pmjump.distributions.births import Births, IndependentDraws
 from pmjump.distributions.capacity import count_log_probabilities
+from pmjump.distributions.jumps import Direction, Jump
 from pmjump.distributions.markers import Marker, PairSum
 from pmjump.distributions.marks import Sampler
 from pmjump.distributions.scene import refuse_free_parameters
 from pmjump.distributions.scene_prior import ScenePrior
 from pmjump.ops.graphs import dependents, frontier, substitute
 from pmjump.steppers.chart import SMALL_DIMENSION, Chart
-from pmjump.steppers.jumps import Direction, Jump, jump_piece
+from pmjump.steppers.jumps import jump_piece
 from pmjump.steppers.linking import Piece, header_size, link, pack
 from pmjump.steppers.pieces import NO_GRADIENT, ScenePieces, own_facts
 from pmjump.steppers.terms import Terms, sort_terms

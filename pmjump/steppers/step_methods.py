@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pymc.step_methods import STEP_METHODS
 from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
@@ -17,15 +16,15 @@ from rich.progress import TextColumn
 from rich.table import Column
 
 from pmjump.distributions.births import Births
+from pmjump.distributions.jumps import Jump
 from pmjump.distributions.scene import SceneRV
-from pmjump.ops.graphs import substitute
 from pmjump.steppers.block import Block
 from pmjump.steppers.jump_check import check_jump
-from pmjump.steppers.jumps import Jump
 from pmjump.steppers.order_check import require_symmetry
 from pmjump.steppers.program import PointLayout, scene_program, variables_program
 from pmjump.steppers.sampler import STATISTICS, ChainSampler
 from pmjump.steppers.settings import Diffusion, Settings
+from pmjump.steppers.suggestions import suggested_births, suggested_jumps
 
 
 @dataclass_state
@@ -67,12 +66,11 @@ class CompiledStep(BlockedStep):
         point = model.initial_point() if initial_point is None else initial_point
         self.layout = PointLayout([*ordinary, *(v for v in model.value_vars if v not in ordinary)], point)
         differentiate = settings.diffusion != "random_walk"
-        self.programs = [
-            scene_program(
-                model, rv, self.layout, differentiate, births or self._suggested_births(model, rv, point), jumps
-            )
-            for rv in scenes
-        ]
+        self.programs = []
+        for rv in scenes:
+            guide = births or (suggested_births(model, rv, point) if settings.births == "learned" else None)
+            all_jumps = [*jumps, *suggested_jumps(model, rv, point)]
+            self.programs.append(scene_program(model, rv, self.layout, differentiate, guide, all_jumps))
         if ordinary:
             self.programs.append(variables_program(model, ordinary, self.layout, differentiate))
         # Done here, so that faults are raised before sampling and forked chains inherit the machine code.
@@ -80,20 +78,6 @@ class CompiledStep(BlockedStep):
             block = Block(program, settings, self.layout, self.layout.join(point), np.random.default_rng(0))
             block.visit(0)
             require_symmetry(block)
-
-    def _suggested_births(self, model: Any, scene: Variable, point: Mapping[str, NDArray]) -> Births | None:
-        """A likelihood may know where objects are; it says so through a method `births` of its Op."""
-
-        def fixed(graphs: Sequence[Variable]) -> list[Variable]:
-            start = {value: pt.constant(point[value.name]) for value in model.value_vars}
-            return substitute(model.replace_rvs_by_values(graphs), start)
-
-        suggestions = (
-            rv.owner.op.births(rv, model.rvs_to_values[rv], scene, fixed)
-            for rv in model.observed_RVs
-            if self.settings.births == "learned" and hasattr(rv.owner.op, "births")
-        )
-        return next((births for births in suggestions if births is not None), None)
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)

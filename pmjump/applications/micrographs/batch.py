@@ -13,8 +13,19 @@ from pmjump.applications.micrographs.results import ResultFolder
 from pmjump.applications.micrographs.sampling import Progress, silent
 from pmjump.applications.micrographs.segment import Segmentation, segment
 from pmjump.applications.micrographs.train import train
-from pmjump.io.folders import companion, images_in, output_names, required_companion, without_companions
-from pmjump.io.images import Image, read_image, read_labels, read_probability
+from pmjump.io.folders import companion, images_in, named_images, required_companion, without_companions
+from pmjump.io.images import Image, read_classes, read_image, read_labels, read_probability
+
+
+def labelled_images(folder: Path, role: str, out: Path, overwrite: bool) -> tuple[dict[Path, Path], list[Path]]:
+    """The images that have a file NAME_role, and those that have none, once the model is known to have a place."""
+    if out.is_dir() or (out.exists() and not overwrite):
+        raise FileExistsError(f"{out} exists. Choose another file name for the model, or pass --overwrite.")
+    found = {path: companion(path, role) for path in without_companions(images_in(folder))}
+    if not any(found.values()):
+        raise FileNotFoundError(f"{folder} holds no image NAME.png or NAME.tif with a file NAME_{role}.* beside it.")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    return {path: labels for path, labels in found.items() if labels}, [path for path in found if not found[path]]
 
 
 def train_folder(
@@ -28,25 +39,21 @@ def train_folder(
     **options: Any,
 ) -> tuple[MicrographModel, list[Path], list[Path]]:
     """Returns the model, the images used, and those passed over for having no labels."""
-    if out.is_dir() or (out.exists() and not overwrite):
-        raise FileExistsError(f"{out} exists. Choose another file name for the model, or pass --overwrite.")
-    found = {path: companion(path, "labels") for path in without_companions(images_in(folder))}
-    labelled = {path: labels for path, labels in found.items() if labels}
-    if not labelled:
-        raise FileNotFoundError(f"{folder} holds no image NAME.png or NAME.tif with labels NAME_labels.* beside it.")
+    labelled, unlabelled = labelled_images(folder, "labels", out, overwrite)
     images = [read_image(path, channel) for path in labelled]
-    out.parent.mkdir(parents=True, exist_ok=True)
+    has_classes = any(companion(path, "classes") for path in labelled)
     model = train(
         [image.pixels for image in images],
         [read_labels(path) for path in labelled.values()],
         texture=texture,
         probabilities=[_map_beside(path) for path in labelled] if texture == "given" else None,
+        classes=[read_classes(required_companion(path, "classes")) for path in labelled] if has_classes else None,
         pixel_size=[image.pixel_size if pixel_size is None else pixel_size for image in images],
         names=[str(path) for path in labelled],
         **options,
     )
     model.save(out)
-    return model, list(labelled), [path for path in found if path not in labelled]
+    return model, list(labelled), unlabelled
 
 
 def _map_beside(image: Path) -> NDArray:
@@ -64,14 +71,6 @@ class Batch:
     pixel_size: float | None = None
     animate: bool = False
 
-    def paths(self) -> dict[str, Path]:
-        """The images by name. Labels and maps that a wildcard took in along with their image are left out."""
-        listed = [path for given in self.inputs for path in (images_in(given) if given.is_dir() else [given])]
-        paths = without_companions(list({path.absolute(): path for path in listed}.values()))
-        if not paths:
-            raise FileNotFoundError(f"There are no images in {', '.join(map(str, self.inputs))}.")
-        return dict(zip(output_names(paths), paths, strict=True))
-
     def _read(self, path: Path) -> tuple[Image, NDArray | None]:
         image, model = read_image(path, self.channel), self.model
         is_given = model is not None and model.kind == "given"
@@ -82,7 +81,7 @@ class Batch:
 
     def run(self, progress: Progress = silent, **options: Any) -> Iterator[tuple[str, Segmentation]]:
         """Check every input first, so that a long run does not end on a bad one."""
-        paths = self.paths()
+        paths = named_images(self.inputs)
         for name, path in paths.items():
             self.out.require_room(name, self._read(path)[0].pixels)
         for done, (name, path) in enumerate(paths.items()):

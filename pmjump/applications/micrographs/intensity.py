@@ -4,13 +4,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from skimage.transform import resize, resize_local_mean
 
-from pmjump.distributions.gibbs_texture import require_image
+from pmjump.distributions.evidence import require_image
 from pmjump.distributions.textures import require_probabilities
 from pmjump.io.images import LARGEST_IMAGE
 
 # A scale that differs by less than this is left alone.
 _SAME_SCALE = 0.05
 _MOST_CHANNELS = 8
+_NEAR_NOISE = 12.0
 
 
 def channels_of(image: ArrayLike) -> int:
@@ -44,6 +45,12 @@ def intensity_range(image: NDArray) -> tuple[NDArray, NDArray]:
 def contrast(image: NDArray) -> NDArray:
     """Each channel's range in units of its noise."""
     return intensity_range(image)[1] / np.maximum(noise_level(image), 1e-30)
+
+
+def least_contrast(images: list[NDArray]) -> NDArray:
+    """For `normalised`. Pure noise has a contrast of 5, so near that an image gets no more gain than these had."""
+    faint = np.quantile([contrast(image) for image in images], 0.1, axis=0)
+    return np.clip(_NEAR_NOISE, faint / 2, faint)
 
 
 def normalised(image: NDArray, least_contrast: NDArray | float = 0.0) -> NDArray:

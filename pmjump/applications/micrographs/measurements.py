@@ -56,3 +56,11 @@ def object_table(found: Consensus, verdict: Verdict, measured: pd.DataFrame, pix
     quantiles = {suffix: groups.quantile(level).loc[verdict.listed] for suffix, level in levels.items()}
     table |= {f"{name}{suffix}": quantiles[suffix][name].to_numpy() for name in measured for suffix in levels}
     return pd.DataFrame(table).assign(unit="um" if pixel_size else "pixel")
+
+
+def class_table(found: Consensus, verdict: Verdict, kinds: NDArray, classes: int) -> pd.DataFrame:
+    """Each listed object's likeliest class, from 1, and the share of its draws that are of that class."""
+    votes = np.zeros((len(found.probability) + 1, classes))
+    np.add.at(votes, (found.candidate, kinds), 1)
+    votes = votes[verdict.listed]
+    return pd.DataFrame({"class": 1 + votes.argmax(axis=1), "class_probability": votes.max(axis=1) / votes.sum(axis=1)})

@@ -75,6 +75,8 @@ class MicrographModel:
     @classmethod
     def load(cls, path: str | Path) -> "MicrographModel":
         header, arrays = read_archive(Path(path))
+        if header["kind"] not in TEXTURES:
+            raise ValueError(f"{path} is a model of {header['kind']}, for pmjump trace.")
         parts = _nested(arrays)
         return cls(
             TEXTURES[header["kind"]](**parts["texture"]),

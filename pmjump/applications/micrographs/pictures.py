@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from pmjump.applications.micrographs.intensity import normalised
+from pmjump.applications.micrographs.membranes import Membranes
 from pmjump.applications.micrographs.segment import Segmentation
 from pmjump.io.rois import pixel_borders
 
@@ -34,6 +35,10 @@ def _canvas(image: NDArray, longest: float, margins: tuple[float, float]) -> Fig
     return figure
 
 
+def _inches(image: NDArray) -> float:
+    return float(np.clip(max(image.shape[:2]) / 50, 9, 40))
+
+
 def _closed(outlines: NDArray) -> list[NDArray]:
     present = outlines[~np.isnan(outlines[:, 0, 0])]
     return list(np.concatenate([present, present[:, :1]], axis=1)[..., ::-1])
@@ -45,7 +50,7 @@ def _drawn(result: Segmentation) -> NDArray:
 
 
 def write_overlay(path: Path, image: NDArray, result: Segmentation, name: str) -> None:
-    figure = _canvas(image, float(np.clip(max(image.shape[:2]) / 50, 9, 40)), (0.7, 0.45))
+    figure = _canvas(image, _inches(image), (0.7, 0.45))
     axes, colours, drawn = figure.axes[0], ScalarMappable(Normalize(0, 1), "spring"), _drawn(result)
     for outlines in drawn[:: -(-len(drawn) // _FAINT_DRAWS)]:
         axes.add_collection(LineCollection(_closed(outlines), colors="deepskyblue", linewidths=0.6, alpha=0.35))
@@ -59,6 +64,18 @@ def write_overlay(path: Path, image: NDArray, result: Segmentation, name: str) -
     axes.set_title(title, parse_math=False)
     bar = figure.add_axes((0.25, 0.48 / figure.get_figheight(), 0.5, 0.12 / figure.get_figheight()))
     figure.colorbar(colours, bar, orientation="horizontal", label="probability of the object; single draws in blue")
+    figure.savefig(path, format="png")
+
+
+def write_membrane_overlay(path: Path, image: NDArray, result: Membranes, name: str) -> None:
+    figure = _canvas(image, _inches(image), (0, 0.45))
+    axes, paths = (
+        figure.axes[0],
+        [x[:, ::-1] for draw in result.draws[:: -(-len(result.draws) // _FAINT_DRAWS)] for x in draw],
+    )
+    axes.add_collection(LineCollection(paths, colors="deepskyblue", linewidths=0.8, alpha=0.35))
+    axes.plot(*np.nonzero(result.centre_lines)[::-1], ".", color="yellow", markersize=1.5)
+    axes.set_title(f"{name}: centre lines in yellow, single draws in blue", parse_math=False)
     figure.savefig(path, format="png")
 
 

@@ -30,6 +30,7 @@ def posterior_tree(draws: Draws, found: Consensus, verdict: Verdict, measured: p
         "objects_count": by_chain(found.counts),
         "objects_outline": padded(found.outlines, "vertex", "axis"),
         "objects_label": padded(label_of[found.candidate]),
+        "objects_probability": padded(np.append(verdict.probability, 0.0)[found.candidate]),
         **{f"objects_{name}": padded(column.to_numpy()) for name, column in measured.items()},
     }
     coords = {"chain": np.arange(draws.chains), "draw": np.arange(length)}

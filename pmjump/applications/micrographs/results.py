@@ -1,5 +1,6 @@
 """A folder of results: the files of each image, and the tables over all of them."""
 
+from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass
 from hashlib import sha256
@@ -7,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import tifffile
 import xarray as xr
 from numpy.typing import NDArray
 
 from pmjump.applications.micrographs.pictures import write_animation, write_overlay
 from pmjump.applications.micrographs.segment import Segmentation
 from pmjump.io.atomic import replacing
+from pmjump.io.images import write_tiff
 from pmjump.io.rois import write_rois
 from pmjump.io.tables import replace_rows, require_columns, write_table
 
@@ -71,9 +72,9 @@ class ResultFolder:
         with ExitStack() as stack:
             files = {ending: stack.enter_context(replacing(self._file(name, ending))) for ending in endings}
             labels = result.labels.astype(np.uint16)
-            _write_tiff(files["_labels.tif"], labels, pixel_size)
-            _write_tiff(files["_probability.tif"], result.pixel_probability.astype(np.float32), pixel_size)
-            _write_tiff(files["_restored.tif"], result.restored.astype(np.float32), pixel_size)
+            write_tiff(files["_labels.tif"], labels, pixel_size)
+            write_tiff(files["_probability.tif"], result.pixel_probability.astype(np.float32), pixel_size)
+            write_tiff(files["_restored.tif"], result.restored.astype(np.float32), pixel_size)
             write_table(files["_objects.csv"], result.objects)
             write_table(files["_explanations.csv"], result.explanations)
             write_overlay(files["_overlay.png"], image, result, name)
@@ -88,12 +89,7 @@ class ResultFolder:
         if not animate:
             self._file(name, "_chain.gif").unlink(missing_ok=True)
         counts = pd.DataFrame({"count": [result.count], "low": [result.low], "high": [result.high]})
+        for kind, number in sorted(Counter(result.objects.get("class", [])).items()):
+            counts[f"class_{kind}"] = number
         replace_rows(self.path / "counts.csv", "image", name, counts)
         replace_rows(self.path / "objects.csv", "image", name, result.objects)
-
-
-def _write_tiff(path: Path, pixels: NDArray, pixel_size: float | None) -> None:
-    planes = np.moveaxis(pixels, -1, 0) if pixels.ndim == 3 else pixels
-    metadata = {"axes": "CYX"[-pixels.ndim :]} | ({"unit": "um"} if pixel_size else {})
-    resolution = (1 / pixel_size, 1 / pixel_size) if pixel_size else None
-    tifffile.imwrite(path, planes, imagej=True, metadata=metadata, resolution=resolution, compression="zlib")

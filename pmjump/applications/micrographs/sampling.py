@@ -11,7 +11,8 @@ from scipy import ndimage
 
 import pmjump as pj
 from pmjump.applications.micrographs.starts import basins, local_radius, outlines_of
-from pmjump.distributions.gibbs_texture import Remembered, log_ratios
+from pmjump.distributions.evidence import Remembered, log_ratios
+from pmjump.ops.regions import covered_pixels
 
 LARGEST_COUNT = 20_000
 # Outlines that cover fewer pixels of the image are not counted.
@@ -53,13 +54,14 @@ class Effort:
 
 @dataclass(frozen=True)
 class Draws:
-    """Chain after chain, each draw's (objects, vertices, 2) outlines and its statistics.
+    """Chain after chain, each draw's (objects, vertices, 2) outlines, their classes from 0, and its statistics.
 
     `evidence` is each pixel's gain in log likelihood from being covered, before the temperature divides it.
     """
 
     chains: int
     outlines: list[NDArray]
+    kinds: list[NDArray]
     statistics: list[dict[str, float]]
     evidence: NDArray
 
@@ -75,12 +77,21 @@ class SceneSampler:
             outline = pj.ClosedCurve.dist(given["frame"], self.template, radius=given["radius"], margin=given["margin"])
             # A geometric count lets each image say how crowded it is.
             count = pm.NegativeBinomial.dist(mu=given["count"], alpha=1)
-            self.scene = pj.Scene("objects", count=count, marks={"outline": outline}, max_count=capacity)
+            kinds = {"kind": pm.DiscreteUniform.dist(0, self.texture.classes - 1)} if self.texture.classes > 1 else {}
+            self.scene = pj.Scene("objects", count=count, marks={"outline": outline, **kinds}, max_count=capacity)
             weighting = {name: given[name] for name in ("temperature", "offset", "smoothing")}
             pj.GibbsTexture("image", self.scene, self.densities, observed=given["pixels"], **weighting)
-            empty = {"objects": self.scene.pack(outline=np.empty((0, self.template.vertices, 2)))}
+            empty = {"objects": self._packed(np.empty((0, self.template.vertices, 2)))}
             self.step = pj.JumpDiffusion([self.scene], initial_point=empty)
         self.capacity = capacity
+
+    def _packed(self, outlines: NDArray) -> NDArray:
+        """Objects start in the class that the evidence under them favours."""
+        if self.texture.classes == 1:
+            return self.scene.pack(outline=outlines)
+        evidence = self.densities.class_evidence(self.model["pixels"].get_value())
+        totals = covered_pixels(outlines, evidence.shape[1:]) @ evidence.reshape(len(evidence), -1).T
+        return self.scene.pack(outline=outlines, kind=totals.argmax(axis=1))
 
     def ratios(self, pixels: NDArray, weighting: Weighting) -> NDArray:
         """Each region's log ratio to the one around it, smoothed and offset."""
@@ -114,7 +125,7 @@ class SceneSampler:
             if capacity > self.capacity:
                 self._build(capacity, data)
             pm.set_data(data, model=self.model)
-            draws = Draws(effort.chains, [], [], ratios[0] + np.maximum(ratios[1:], 0).sum(axis=0))
+            draws = Draws(effort.chains, [], [], [], ratios[0] + np.maximum(ratios[1:], 0).sum(axis=0))
             try:
                 return self._sample(draws, starts, effort, effort.moves_per_object * (found + 20), rng, progress)
             except pj.SceneFullError:
@@ -131,11 +142,13 @@ class SceneSampler:
         progress: Progress,
     ) -> Draws:
         for number, (start, seed) in enumerate(zip(starts, rng.spawn(effort.chains), strict=True)):
-            first = {"objects": self.scene.pack(outline=start)}
+            first = {"objects": self._packed(start)}
             chain = self.step.iterate(first, tune=effort.tune, draws=effort.draws, seed=seed, moves=moves)
             for index, (point, statistics) in enumerate(chain):
                 if index >= effort.tune:
-                    draws.outlines.append(self.scene.unpack(point["objects"]).outline.astype(np.float32))
+                    marks = self.scene.unpack(point["objects"])
+                    draws.outlines.append(marks.outline.astype(np.float32))
+                    draws.kinds.append(marks.get("kind", np.zeros(len(marks.outline), dtype=int)))
                     draws.statistics.append(statistics)
                 progress("sampling", (number + (index + 1) / (effort.tune + effort.draws)) / effort.chains)
         return draws

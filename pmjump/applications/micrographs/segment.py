@@ -18,7 +18,7 @@ from pmjump.applications.micrographs.intensity import (
     tempered_map,
     zoomed,
 )
-from pmjump.applications.micrographs.measurements import measure_draws, object_table
+from pmjump.applications.micrographs.measurements import class_table, measure_draws, object_table
 from pmjump.applications.micrographs.model import MicrographModel
 from pmjump.applications.micrographs.posterior import posterior_tree
 from pmjump.applications.micrographs.sampling import LEAST_AREA, Effort, Progress, silent
@@ -112,9 +112,13 @@ def segment(
     evidence = resize(sampled.evidence, found.shape, order=1)
     verdict = model.calibration.judge(found, evidence, model.template.radius * scale.mean())
     measured = measure_draws(found, pixels, model.calibration.boundary_error * scale.mean(), pixel_size, rng)
+    objects = object_table(found, verdict, measured, pixel_size)
+    if model.texture.classes > 1:
+        kinds = np.concatenate(sampled.kinds)[found.position]
+        objects, measured["class"] = objects.join(class_table(found, verdict, kinds, model.texture.classes)), 1 + kinds
     return Segmentation(
         verdict.labels,
-        object_table(found, verdict, measured, pixel_size),
+        objects,
         *model.calibration.count_interval(found, verdict),
         found.pixel_probability,
         found.restore(pixels),

@@ -22,6 +22,8 @@ _STEPS_WITHOUT = 0.6
 # Weighing stops taking tiles at either of these, which bounds its time.
 _MOST_PIXELS, _MOST_OBJECTS = 2_000_000, 500
 _MAP_FLOOR = 0.05
+# Long outlines get more vertices, about one in this many pixels.
+_ARC_LENGTH = 5.0
 
 
 def train(
@@ -30,6 +32,7 @@ def train(
     *,
     texture: TextureKind = "network",
     probabilities: Sequence[ArrayLike] | None = None,
+    classes: Sequence[ArrayLike] | None = None,
     pixel_size: float | Sequence[float | None] | None = None,
     steps: int = DEFAULT_STEPS,
     names: Sequence[str] | None = None,
@@ -48,6 +51,8 @@ def train(
         "network", "independent", "pseudolikelihood", "gaussian", or "given" with `probabilities`.
     probabilities
         For each image, another tool's map from 0 to 1.
+    classes
+        For each image, the class of each object's pixels, from 1, if a network is to tell classes apart.
     pixel_size
         In micrometres, for all images or for each. They are rescaled to the median.
     steps
@@ -58,20 +63,27 @@ def train(
         Called with the stage of the work and the share of it that is done.
     """
     _require_arguments(images, labels, texture, probabilities, steps)
+    if classes is not None and (texture != "network" or len(classes) != len(images)):
+        raise ValueError("Classes need the texture 'network', and an image of classes for each image.")
     sizes = np.broadcast_to(np.array(pixel_size, dtype=object), len(images)).tolist()
     if not all(size is None or 0 < size < np.inf for size in sizes):
         raise ValueError(f"pixel_size must be a positive number, not {pixel_size}.")
     names = names or [f"image {index}" for index in range(len(images))]
-    data, rng = TrainingSet.prepare(images, labels, probabilities, sizes, names), np.random.default_rng(seed)
+    data, rng = (
+        TrainingSet.prepare(images, labels, probabilities, None if classes is None else list(classes), sizes, names),
+        np.random.default_rng(seed),
+    )
     template, tiles = _template(data), data.tiles(least=4)
     # Tiles with objects come first, since only those can be weighed.
     tiles = sorted((tiles[index] for index in rng.permutation(len(tiles))), key=lambda tile: tile.count == 0)
     if texture == "network":
         held_back = _within_budget(tiles[: max(1, round(_HELD_BACK * len(tiles)))])
-        training, taken = NetworkTraining(channels_of(images[0]), steps, seed), count(1)
+        training, taken = NetworkTraining(channels_of(images[0]), steps, seed, data.classes), count(1)
 
         def advance(on: Sequence[Tile], number: int) -> pj.Texture:
-            return training.advance(*_columns(on), number, lambda: progress("training", next(taken) / steps))
+            return training.advance(
+                *_columns(on), number, lambda: progress("training", next(taken) / steps), [x.classes for x in on]
+            )
 
         first_steps = round(_STEPS_WITHOUT * steps)
         weighed = advance(tiles[len(held_back) :] or tiles, first_steps)
@@ -106,7 +118,9 @@ def _template(data: TrainingSet) -> pj.Template:
         raise ValueError(
             "Fewer than 2 labelled objects are clear of the frame, so shapes cannot be learned. Label more."
         )
-    return pj.Template.from_outlines(outlines, mirror=True)
+    longest = np.quantile([np.linalg.norm(np.diff(outline, axis=0), axis=1).sum() for outline in outlines], 0.9)
+    vertices = int(np.clip(16 * round(longest / _ARC_LENGTH / 16), 32, 128))
+    return pj.Template.from_outlines(outlines, vertices=vertices, mirror=True)
 
 
 def _columns(tiles: Sequence[Tile]) -> tuple[list[Any], list[Any]]:

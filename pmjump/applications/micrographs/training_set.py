@@ -13,16 +13,16 @@ from pmjump.applications.micrographs import intensity
 
 # Objects are rescaled to a median radius in this range, which the textures' reach suits.
 _RADII = (4.0, 16.0)
-# Pure noise has a contrast of 5, so an image under this may be empty and gets no more gain than in training.
-_NEAR_NOISE = 12.0
 _LARGEST_TILE = 512
 _LEAST_OBJECTS = 3
+_MOST_CLASSES = 32
 
 
 @dataclass(frozen=True)
 class Tile:
     pixels: NDArray
     labels: NDArray
+    classes: NDArray
 
     @property
     def count(self) -> int:
@@ -34,7 +34,11 @@ class Tile:
             for n, parts in zip(self.labels.shape, (rows, columns), strict=True)
         )
         boxes = product(*([slice(*ends) for ends in pairwise(along)] for along in edges))
-        return [Tile(self.pixels[box], _numbered(self.labels[box])) for box in boxes if self.labels[box].max() >= 0]
+        return [
+            Tile(self.pixels[box], _numbered(self.labels[box]), self.classes[box])
+            for box in boxes
+            if self.labels[box].max() >= 0
+        ]
 
 
 @dataclass(frozen=True)
@@ -50,17 +54,21 @@ class TrainingSet:
         images: Sequence[ArrayLike],
         labels: Sequence[ArrayLike],
         probabilities: Sequence[ArrayLike] | None,
+        classes: Sequence[ArrayLike] | None,
         pixel_sizes: Sequence[float | None],
         names: Sequence[str],
     ) -> "TrainingSet":
         channels = intensity.channels_of(images[0])
         pixels = [intensity.checked(image, channels, name) for image, name in zip(images, names, strict=True)]
         numbered = [_checked_labels(one, x.shape, name) for one, x, name in zip(labels, pixels, names, strict=True)]
+        kinds = [
+            _checked_classes(given, one, name)
+            for given, one, name in zip(classes or [one > 0 for one in numbered], numbered, names, strict=True)
+        ]
         scaling: dict[str, Any] = {}
         if probabilities is None:
-            contrasts = [intensity.contrast(x) for x, one in zip(pixels, numbered, strict=True) if one.max() > 0]
-            faint = np.quantile(contrasts or [np.zeros(())], 0.1, axis=0)
-            scaling["least_contrast"] = np.clip(_NEAR_NOISE, faint / 2, faint)
+            with_objects = [x for x, one in zip(pixels, numbered, strict=True) if one.max() > 0]
+            scaling["least_contrast"] = intensity.least_contrast(with_objects or pixels)
             pixels = [intensity.normalised(x, scaling["least_contrast"]) for x in pixels]
         else:
             maps = [
@@ -78,15 +86,19 @@ class TrainingSet:
             raise ValueError(f"The labels hold {len(areas)} objects, and training needs {_LEAST_OBJECTS}. Label more.")
         radius = np.sqrt(np.median(areas) / np.pi)
         zoom = scaling["zoom"] = float(np.clip(radius, *_RADII) / radius)
-        scaled = [
-            Tile(intensity.zoomed(x, zoom * own), _numbered(intensity.zoomed(one, zoom * own, is_labels=True)))
-            for x, one, own in zip(pixels, numbered, zooms, strict=True)
-        ]
+        scaled = []
+        for x, one, kind, own in zip(pixels, numbered, kinds, zooms, strict=True):
+            one, kind = (intensity.zoomed(numbers, zoom * own, is_labels=True) for numbers in (one, kind))
+            scaled.append(Tile(intensity.zoomed(x, zoom * own), _numbered(one), kind))
         return cls(scaled, scaling)
 
     @property
     def density(self) -> float:
         return sum(image.count for image in self.images) / sum(int((image.labels >= 0).sum()) for image in self.images)
+
+    @property
+    def classes(self) -> int:
+        return max(int(image.classes.max()) for image in self.images)
 
     def tiles(self, least: int) -> list[Tile]:
         """Parts of moderate size, and quarters of those if there would be fewer than `least`."""
@@ -109,3 +121,13 @@ def _checked_labels(labels: ArrayLike, shape: tuple[int, ...], name: str) -> NDA
     if not (np.isfinite(values) & (values == np.round(values.astype(float)))).all():
         raise ValueError(f"The labels of {name} must be whole numbers: 0 for background, and one for each object.")
     return _numbered(values.astype(np.int64))
+
+
+def _checked_classes(classes: ArrayLike, labels: NDArray, name: str) -> NDArray:
+    values = np.asarray(classes)
+    if values.shape != labels.shape or not np.isin(values[labels > 0], range(_MOST_CLASSES + 1)).all():
+        raise ValueError(
+            f"The classes of {name} must be an image of its shape, with a number from 1 to {_MOST_CLASSES} on each "
+            "object, or 0 where the class is unknown."
+        )
+    return np.where(labels > 0, values, 0).astype(np.uint8)

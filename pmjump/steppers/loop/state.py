@@ -9,11 +9,11 @@ A piece is the address of a function that PyTensor compiled from the model, or 0
 
 import numpy as np
 
+from pmjump.distributions.jumps import LARGEST_GROUP
 from pmjump.steppers.loop.struct import IndexMatrix, Indices, Matrix, Struct, Vector
 
 # Stands for a log density of -inf in sums that must be undone, so that a chain can leave such a state.
 IMPOSSIBLE = -1e100
-LARGEST_GROUP = 4
 CUT_SIZE = 2
 SPARE_IDS = 2 * LARGEST_GROUP + 2
 

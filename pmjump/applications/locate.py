@@ -1,0 +1,58 @@
+"""`locate`: one traced shape in an image, with no starting guess, as in HANDS."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from numpy.typing import ArrayLike, NDArray
+from scipy import ndimage
+
+import pmjump as pj
+from pmjump.distributions.evidence import Remembered, log_ratios
+from pmjump.ops.regions import covered_pixels
+
+_GUESSES, _STARTS, _COARSE_PIXELS = 4000, 8, 6000
+# The whole object's evidence is worth this many nats at each stage. After each, the worse half of the chains stop.
+_GAINS = (300, 1000, 3000, 6000)
+_TUNE, _MOVES = 30, 500
+
+
+def _guesses(evidence: NDArray, template: Any, rng: np.random.Generator) -> NDArray:
+    """The best of many shapes from the prior, put over the largest patch of evidence at about its size."""
+    patches = ndimage.label(evidence > 0)[0]
+    if not patches.any():
+        raise ValueError("No pixel of the image looks like the inside of the object. Check the image and the texture.")
+    patch = patches == 1 + np.argmax(np.bincount(patches.ravel())[1:])
+    shapes, stride = template.draw(rng, _GUESSES), 1 + int(np.sqrt(evidence.size / _COARSE_PIXELS))
+    radii = np.sqrt(patch.sum() / pj.outline_area(shapes)) * rng.lognormal(-0.05, 0.1, _GUESSES)
+    centres = ndimage.center_of_mass(patch) + 0.15 * radii[:, None] * rng.normal(size=(_GUESSES, 2))
+    outlines = np.clip(centres, 0, np.subtract(evidence.shape, 1))[:, None] + radii[:, None, None] * shapes
+    coarse = ndimage.uniform_filter(evidence, stride)[::stride, ::stride]
+    return outlines[np.argsort(-(covered_pixels(outlines / stride, coarse.shape) @ coarse.ravel()))[:_STARTS]]
+
+
+def locate(
+    image: ArrayLike, texture: pj.Texture, template: pj.TracedTemplate, *, draws: int = 100, seed: Any = 0
+) -> NDArray:
+    """Draws of the one outline that the image holds, as (draws, points, 2).
+
+    Chains from several poses are cooled together, and the best is kept. Their mean is the estimate. Its
+    temperature is not calibrated, so their spread shows which parts are unsure, and not by how much.
+    """
+    rng, pixels, remembered = np.random.default_rng(seed), np.asarray(image, dtype=float), Remembered(texture)
+    ratios = log_ratios(remembered.log_densities(pixels), 0)
+    evidence = ratios[0] + np.maximum(ratios[1:], 0).sum(axis=0)
+    guesses, gain = _guesses(evidence, template, rng), np.maximum(evidence, 0).sum()
+    with pm.Model(model=None):
+        outline, temperature = pj.ClosedCurve.dist(evidence.shape, template), pm.Data("temperature", 1.0)
+        scene = pj.Scene("shape", count=pm.DiscreteUniform.dist(1, 1), marks={"outline": outline})
+        pj.GibbsTexture("image", scene, remembered, temperature=temperature, overlap=0, observed=pixels)
+        points = [{"shape": scene.pack(outline=[guess])} for guess in guesses]
+        step = pj.JumpDiffusion([scene], births="none", split_merge=False, initial_point=points[0])
+    for nats in _GAINS:
+        temperature.set_value(max(1.0, gain / nats))
+        length = draws if nats == _GAINS[-1] else _TUNE // 3
+        chains = [list(step.iterate(x, tune=_TUNE, draws=length, seed=rng, moves=_MOVES))[_TUNE:] for x in points]
+        chains.sort(key=lambda chain: -np.mean([statistics["jump_logp"] for _, statistics in chain]))
+        points = [chain[-1][0] for chain in chains[: max(1, len(chains) // 2)]]
+    return np.array([scene.unpack(point["shape"]).outline[0] for point, _ in chains[0]])

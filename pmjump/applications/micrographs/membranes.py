@@ -1,0 +1,147 @@
+"""`train_membranes` and `trace`: membranes as a scene of ribbons."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from numpy.typing import ArrayLike, NDArray
+from scipy import ndimage
+
+import pmjump as pj
+from pmjump.applications.micrographs import intensity
+from pmjump.applications.micrographs.sampling import Progress, silent
+from pmjump.applications.micrographs.skeleton import branches, centre_lines
+from pmjump.distributions.network_texture import DEFAULT_STEPS, NetworkTraining
+from pmjump.io.archive import read_archive, write_archive
+
+_WIDTH, _ARC_LENGTH, _MOST_ARCS, _TURNING = 4.0, 5.0, 12, 0.35
+# A network that is unsure of a line's place spreads its probability, so a ribbon pays from a third on.
+_OFFSET, _TEMPERATURE = 0.7, 1.5
+_CHAINS, _TUNE, _DRAWS, _MOVES_PER_RIBBON = 2, 12, 16, 20
+
+
+@dataclass(frozen=True, eq=False)
+class MembraneModel:
+    """A network that finds a band around membranes' centre lines, and the scale of brightness that it expects."""
+
+    network: pj.NetworkTexture
+    least_contrast: NDArray
+
+    def save(self, path: str | Path) -> None:
+        write_archive(
+            Path(path), {"kind": "membranes"}, {"least_contrast": self.least_contrast, **self.network.weights}
+        )
+
+    @classmethod
+    def load(cls, path: str | Path) -> "MembraneModel":
+        header, arrays = read_archive(Path(path))
+        if header["kind"] != "membranes":
+            raise ValueError(f"{path} is a model of objects, for pmjump segment. Train with --membranes for this.")
+        least_contrast = arrays.pop("least_contrast")
+        return cls(pj.NetworkTexture(arrays), least_contrast)
+
+    def band(self, image: ArrayLike) -> NDArray:
+        """Each pixel's probability of lying within half a ribbon's width of a centre line."""
+        pixels = intensity.checked(image, self.network.channels, "The image")
+        outside = self.network.probabilities(intensity.normalised(pixels, self.least_contrast))[..., 0]
+        return np.clip(1 - outside, 0, 1).astype(float)
+
+
+@dataclass(frozen=True)
+class Membranes:
+    """The consensus centre lines; each pixel's share of draws in a ribbon; and each draw's paths of (row, column)."""
+
+    centre_lines: NDArray
+    probability: NDArray
+    draws: list[list[NDArray]]
+
+    @property
+    def lengths(self) -> NDArray:
+        """The total length in each draw, in pixels."""
+        return np.array([sum(np.linalg.norm(np.diff(x, axis=0), axis=1).sum() for x in draw) for draw in self.draws])
+
+
+def train_membranes(
+    images: Sequence[ArrayLike],
+    masks: Sequence[ArrayLike],
+    *,
+    steps: int = DEFAULT_STEPS,
+    names: Sequence[str] | None = None,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> MembraneModel:
+    """Learn from masks that are positive on membranes, as lines or bands, and negative where unlabelled."""
+    if not len(images) or len(images) != len(masks):
+        raise ValueError("Give a list of images and an equally long list of membrane masks.")
+    channels, pixels, bands = intensity.channels_of(images[0]), [], []
+    for index, (image, mask) in enumerate(zip(images, map(np.asarray, masks), strict=True)):
+        pixels.append(intensity.checked(image, channels, name := names[index] if names else f"image {index}"))
+        if mask.shape != pixels[-1].shape[:2]:
+            raise ValueError(f"{name} has shape {pixels[-1].shape[:2]}, but its mask {mask.shape}. They must match.")
+        near = ndimage.distance_transform_edt(~centre_lines(mask > 0)) < _WIDTH / 2
+        bands.append(np.where(mask < 0, -1, near & (mask > 0).any()))
+    if not any(band.max() > 0 for band in bands):
+        raise ValueError("The masks mark no membrane. They must be positive on membranes.")
+    least_contrast, taken = intensity.least_contrast(pixels), count(1)
+    pixels = [intensity.normalised(x, least_contrast) for x in pixels]
+    training = NetworkTraining(channels, steps, seed)
+    network = training.advance(pixels, bands, steps, lambda: progress("training", next(taken) / steps))
+    return MembraneModel(network, least_contrast)
+
+
+def _start(band: NDArray, level: float) -> dict[str, NDArray]:
+    """Ribbons along the skeleton of the band, each stopping short of the next."""
+    paths, arcs = [], []
+    for line in branches(centre_lines(band > level), least_pixels=6):
+        smooth = ndimage.gaussian_filter1d(line.astype(float), 1.0, axis=0, mode="nearest")[1:-1]
+        for part in np.array_split(smooth, 1 + int(1.5 * len(smooth) / (_ARC_LENGTH * _MOST_ARCS))):
+            path, used = pj.OpenCurve.through(part, arc_length=_ARC_LENGTH, most_arcs=_MOST_ARCS)
+            paths.append(path)
+            arcs.append(used)
+    return {"path": np.reshape(paths, (-1, _MOST_ARCS + 1, 2)), "arcs": np.array(arcs)}
+
+
+def trace(image: ArrayLike, model: MembraneModel, *, seed: Any = 0, progress: Progress = silent) -> Membranes:
+    """Find the membranes in an image at the scale of the training images."""
+    band = model.band(image)
+    starts = [_start(band, level) for level in np.linspace(0.3, 0.45, _CHAINS)]
+    ribbons = 10 + max(len(start["arcs"]) for start in starts)
+    with pm.Model(model=None):
+        frame, mean = pm.Data("frame", np.array(band.shape, dtype=float)), pm.Data("mean", float(ribbons))
+        shape = {"arc_length": _ARC_LENGTH, "width": _WIDTH, "turning": _TURNING, "most_arcs": _MOST_ARCS}
+        marks = {
+            "path": pj.OpenCurve.dist(frame, margin=_WIDTH, **shape),
+            "arcs": pm.DiscreteUniform.dist(1, _MOST_ARCS),
+        }  # type: ignore[arg-type]
+        scene = pj.Scene(
+            "membranes", count=pm.Poisson.dist(mean), marks=marks, max_count=1 << (3 * ribbons).bit_length()
+        )
+        pj.GibbsTexture(
+            "band", scene, pj.GivenTexture(), temperature=_TEMPERATURE, offset=_OFFSET, overlap=1, observed=band
+        )
+        step = pj.JumpDiffusion([scene], initial_point={"membranes": scene.pack(**starts[0])})
+    draws, covered = [], np.zeros(band.shape)
+    for chain, (start, rng) in enumerate(zip(starts, np.random.default_rng(seed).spawn(_CHAINS), strict=True)):
+        first, moves = {"membranes": scene.pack(**start)}, _MOVES_PER_RIBBON * ribbons
+        for index, (point, _) in enumerate(step.iterate(first, tune=_TUNE, draws=_DRAWS, seed=rng, moves=moves)):
+            if index >= _TUNE:
+                found = scene.unpack(point["membranes"])
+                draws.append([path[: arcs + 1] for path, arcs in zip(found.path, found.arcs, strict=True)])
+                covered += _near(draws[-1], band.shape)
+            progress("sampling", (chain + (index + 1) / (_TUNE + _DRAWS)) / _CHAINS)
+    return Membranes(centre_lines(covered >= len(draws) / 2), covered / len(draws), draws)
+
+
+def _near(paths: list[NDArray], shape: tuple[int, ...]) -> NDArray:
+    """The pixels within half a ribbon's width of the paths, whose rounded ends close the gaps at junctions."""
+    lines = np.zeros(shape, dtype=bool)
+    if not paths:
+        return lines
+    shares = np.linspace(0, 1, 3 * int(_ARC_LENGTH))[:, None, None]
+    points = np.rint(np.vstack([(x[:-1] + shares * np.diff(x, axis=0)).reshape(-1, 2) for x in paths])).astype(int)
+    lines[tuple(points[((points >= 0) & (points < shape)).all(axis=1)].T)] = True
+    return ndimage.binary_dilation(lines, np.hypot(*np.mgrid[-2:3, -2:3]) <= _WIDTH / 2)

@@ -1,0 +1,39 @@
+"""Centre lines as images and as paths."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+from scipy.sparse.csgraph import depth_first_order
+from skimage.graph import pixel_graph
+from skimage.morphology import skeletonize
+
+_AROUND = np.ones((3, 3), int)
+
+
+def centre_lines(mask: NDArray) -> NDArray:
+    """The skeleton, which a mirrored border keeps from ending short of the frame."""
+    return skeletonize(np.pad(mask, 8, mode="symmetric"))[8:-8, 8:-8]
+
+
+def branches(skeleton: NDArray, least_pixels: int) -> list[NDArray]:
+    """The (row, column) pixels of each line between junctions, in order."""
+    plain = skeleton & (ndimage.convolve(skeleton.astype(int), _AROUND, mode="constant") <= 3)
+    pieces, lines = ndimage.label(plain, _AROUND)[0], []
+    for label, box in enumerate(ndimage.find_objects(pieces), start=1):
+        if (piece := pieces[box] == label).sum() >= least_pixels:
+            graph, pixels = pixel_graph(piece, connectivity=2, sparse_type="array")
+            order = depth_first_order(graph, int(np.argmin(np.diff(graph.indptr))), return_predecessors=False)
+            lines.append(
+                np.stack(np.unravel_index(pixels[order], piece.shape), axis=1) + np.array([box[0].start, box[1].start])
+            )
+    return lines
+
+
+def centre_line_f1(pairs: list[tuple[NDArray, NDArray]], tolerance: float = 2.0) -> float:
+    """Over (true, found) skeletons: a pixel of one counts if the other comes within `tolerance`."""
+    hits, totals = np.zeros(2), np.zeros(2)
+    for pair in pairs:
+        for side, (own, other) in enumerate((pair, pair[::-1])):
+            hits[side] += (ndimage.distance_transform_edt(~other)[own] <= tolerance).sum() if other.any() else 0
+            totals[side] += own.sum()
+    return float(2 / (totals / hits).sum()) if hits.all() else 0.0

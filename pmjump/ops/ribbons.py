@@ -1,0 +1,56 @@
+"""Paths of (row, column) vertices, of which only the first `arcs` arcs count, and the ribbons around them."""
+
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+
+
+def _numbers(path: Any) -> np.ndarray:
+    return np.arange(path.type.shape[0])
+
+
+def lengths(edges: Any) -> Any:
+    return pt.sqrt(edges[:, 0] ** 2 + edges[:, 1] ** 2)
+
+
+def turns(edges: Any) -> Any:
+    """The angle from each edge to the next."""
+    before, after = edges[:-1], edges[1:]
+    return pt.arctan2(before[:, 1] * after[:, 0] - before[:, 0] * after[:, 1], (before * after).sum(axis=1))
+
+
+def active_part(path: Any, arcs: Any) -> Any:
+    """The path with its last active vertex repeated to the end."""
+    return path[pt.clip(_numbers(path), 0, pt.maximum(arcs, 1))]
+
+
+def ribbon(path: Any, arcs: Any, width: Any) -> Any:
+    """Remark 4's outline of constant `width` around the first `arcs` arcs, with mitred joints."""
+    size = path.type.shape[0]
+    edges = path[1:] - path[:-1]
+    normals = edges[:, ::-1] * np.array([1.0, -1.0]) / lengths(edges)[:, None]
+    last = pt.clip(arcs, 1, size - 1)
+    vertex = pt.minimum(_numbers(path), last)
+    before, after = normals[pt.maximum(vertex - 1, 0)], normals[pt.minimum(vertex, last - 1)]
+    mitres = 0.5 * width * (before + after) / (1 + (before * after).sum(axis=1, keepdims=True))
+    return pt.specify_shape(pt.concatenate([path[vertex] - mitres, (path[vertex] + mitres)[::-1]]), (2 * size, 2))
+
+
+def continued(path: Any, arcs: Any, arc_lengths: Any, arc_turns: Any) -> Any:
+    """The path with new arcs after vertex `arcs`. Entry k of the last two belongs to the arc that ends at vertex k."""
+    last = pt.clip(arcs, 1, path.type.shape[0] - 1)
+    is_new, edge = _numbers(path) > last, path[last] - path[last - 1]
+    headings = pt.arctan2(edge[0], edge[1]) + pt.cumsum(pt.where(is_new, arc_turns, 0))
+    steps = pt.where(is_new, arc_lengths, 0)[:, None] * pt.stack([pt.sin(headings), pt.cos(headings)], axis=1)
+    return pt.specify_shape(active_part(path, last) + pt.cumsum(steps, axis=0), path.type.shape)
+
+
+def points_around(outline: Any, start: Any, shares: Any) -> Any:
+    """The points at these shares of a closed outline's length, from its vertex `start`."""
+    size = outline.type.shape[0]
+    ring = outline[(np.arange(size + 1) + start) % size]
+    edges = ring[1:] - ring[:-1]
+    ends = pt.cumsum(lengths(edges))
+    edge = pt.minimum(pt.searchsorted(ends, shares * ends[-1]), size - 1)
+    return ring[edge + 1] - ((ends[edge] - shares * ends[-1]) / lengths(edges)[edge])[:, None] * edges[edge]
