@@ -7,17 +7,20 @@ import arviz as az
 import imageio.v3 as iio
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 import roifile
 import tifffile
 from scipy import ndimage
 from skimage import data as pictures
 from skimage.draw import polygon2mask
+from skimage.morphology import skeletonize
 
 import pmjump as pj
 from pmjump.applications.micrographs import sampling
 from pmjump.applications.micrographs.demo import simulate
 from pmjump.applications.micrographs.scoring import f1_score
+from pmjump.applications.micrographs.skeleton import centre_line_f1
 from pmjump.cli.main import main
 
 BRIGHT = pj.GaussianTexture(np.array([80.0, 125.0]), np.array([18.0, 18.0]), np.zeros((2, 0)))
@@ -81,6 +84,19 @@ class TestSegment:
         result = pj.segment(BRIGHT.simulate(np.random.default_rng(0), labels > 0), model)
         assert f1_score([(labels, result.labels)]) == 1
         assert result.objects["touches_frame"].sum() == 3
+
+    def test_draws_carry_into_a_model_of_groups(self, model, tmp_path):
+        shapes = [pj.Template.smooth(radius, radius_spread=0.15) for radius in (7.0, 7.0 * 1.2**0.5)]
+        cases = [simulate(np.random.default_rng(5), BRIGHT, template, 25, (150, 170)) for template in shapes]
+        results = [pj.segment(image, model) for image, _ in cases]
+        results[1].posterior.to_netcdf(tmp_path / "b.nc")
+        areas = pj.Measurements.read([results[0], tmp_path / "b.nc"])
+        with pm.Model():
+            level = pm.Normal("level", 5, 2, shape=2)
+            areas.observe("area", pm.LogNormal.dist(level[areas.image], 0.3))
+            fitted = pm.find_MAP(progressbar=False)["level"]
+        true_levels = [np.log(np.bincount(labels.ravel())[1:]).mean() for _, labels in cases]
+        assert np.diff(fitted) == pytest.approx(np.diff(true_levels), abs=0.03)
 
     def test_a_full_scene_is_enlarged(self, stored, monkeypatch):
         monkeypatch.setattr(sampling, "_LEAST_CAPACITY", 2)
@@ -198,3 +214,33 @@ class TestNetwork:
         result = pj.segment(two_channels(image, 1), pj.MicrographModel.load(tmp_path / "m"))
         assert f1_score([(truth, result.labels)]) == 1
         assert (result.objects["mean_intensity_1"] > 110).all()
+
+    def test_classes_tell_a_third_texture_apart(self):
+        def with_classes(seed):
+            image, labels = micrograph(seed, 12, (96, 128))
+            stripes = 45 * (np.indices(labels.shape).sum(axis=0) // 2 % 2) - 22
+            classes = np.where(labels > 0, 1 + labels % 2, 0)
+            return image + stripes * (classes == 2), labels, classes
+
+        images, labels, classes = zip(*map(with_classes, range(4)), strict=True)
+        image, _, truth = with_classes(20)
+        found = pj.segment(image, pj.train(images, labels, classes=classes, steps=250)).objects
+        assert len(found) == 12 and (found["class_probability"] > 0.9).all()
+        assert (
+            found["class"].tolist()
+            == truth[found["row"].round().astype(int), found["column"].round().astype(int)].tolist()
+        )
+
+    def test_membranes_from_the_command_line(self, tmp_path):
+        rows, columns = np.indices((64, 96))
+        masks = [abs((rows - 8 * np.sin(columns / 12 + seed)) % 30 - 15) < 1.6 for seed in range(3)]
+        for seed, mask in enumerate(masks):
+            iio.imwrite(tmp_path / f"{seed}.png", BRIGHT.simulate(np.random.default_rng(seed), mask).astype(np.uint8))
+            if seed:
+                iio.imwrite(tmp_path / f"{seed}_membranes.png", mask * np.uint8(255))
+        assert run("train", tmp_path, "--membranes", "--steps", 120, "--out", tmp_path / "m") == 0
+        arguments = (tmp_path / "0.png", "--model", tmp_path / "m", "--out", tmp_path / "out")
+        assert [run(command, *arguments) for command in ("trace", "trace", "segment")] == [0, 1, 1]
+        assert (
+            centre_line_f1([(skeletonize(masks[0]), tifffile.imread(tmp_path / "out/0_centre_lines.tif") > 0)]) > 0.95
+        )

@@ -40,7 +40,7 @@ class NetworkTraining:
         self.rng, self.rim = np.random.default_rng(seed), _RIM
         self.classes = classes if classes > 1 else 0
 
-        def loss(logits: NDArray, targets: NDArray) -> NDArray:
+        def loss(logits: NDArray, targets: NDArray) -> object:
             return sum(unet.cross_entropy(logits[part], targets[part]) for part in _HEADS[: 1 + (classes > 1)])
 
         self.learner = unet.Learner(unet.initial_weights(self.rng, channels, 3 + self.classes), loss, steps)

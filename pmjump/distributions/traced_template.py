@@ -14,8 +14,10 @@ from pmjump.ops.polygons import outline_area
 
 # A learned covariance gets this share of its variance again from a cyclic Markov prior, for shapes not yet seen.
 _MARKOV_SHARE = 0.03
+# And this share of that from independent errors of the points.
+_JITTER = 0.2
 # The least variance of a mode, as a share of the mean one.
-_FLOOR = 1e-3
+_FLOOR = 1e-5
 # The covariance of other groups counts as this many outlines.
 _SHARED_OUTLINES = 100
 _FOLDS = 5
@@ -56,7 +58,7 @@ class TracedTemplate(Shapes):
         """
         if not (flexibility > 0 and reach > 0):
             raise ValueError("flexibility and reach must be positive.")
-        [points] = _complex([outline])
+        [points] = _complex(np.asarray(outline)[None])
         radius = float(_radius(points))
         return cls(_real(points / radius), flexibility**2 * _markov(points / radius, reach), radius, radius_spread)
 
@@ -75,7 +77,7 @@ class TracedTemplate(Shapes):
         members = {group: points[[one == group for one in groups]] for group in dict.fromkeys(groups)}
         means = {group: _procrustes_mean(own, common) for group, own in members.items()}
         residuals = {group: _tangent(own, means[group]) for group, own in members.items()}
-        pooled = sum(x.T @ x for x in residuals.values()) / (len(points) - len(members))
+        pooled = np.sum([x.T @ x for x in residuals.values()], axis=0) / (len(points) - len(members))
         return {
             group: cls._learned(members[group], means[group], x, pooled if len(means) > 1 else None)
             for group, x in residuals.items()
@@ -84,15 +86,14 @@ class TracedTemplate(Shapes):
     @classmethod
     def _learned(cls, points: NDArray, mean: NDArray, residuals: NDArray, pooled: NDArray | None) -> "TracedTemplate":
         markov, log_radii = _markov(mean, 0.02), np.log(_radius(points))
+        # The same for all groups, or the one that varies least would win wherever none varies at all.
+        variance = max((residuals**2).sum() / len(residuals) if pooled is None else np.trace(pooled), 1e-6)
+        unseen = _MARKOV_SHARE * variance * (markov / np.trace(markov) + _JITTER * np.eye(len(markov)) / len(markov))
 
         def covariance(seen: NDArray) -> NDArray:
-            own = seen.T @ seen
-            own = (
-                own / len(seen)
-                if pooled is None
-                else (own + _SHARED_OUTLINES * pooled) / (len(seen) + _SHARED_OUTLINES)
-            )
-            return own + _MARKOV_SHARE * max(np.trace(own), 1e-6) / np.trace(markov) * markov
+            if pooled is None:
+                return seen.T @ seen / len(seen) + unseen
+            return (seen.T @ seen + _SHARED_OUTLINES * pooled) / (len(seen) + _SHARED_OUTLINES) + unseen
 
         # Outlines that a covariance was fitted to lie nearer than new ones will.
         fold, distances = np.arange(len(points)) % _FOLDS, []
@@ -122,23 +123,20 @@ class TracedTemplate(Shapes):
         shapes = super().draw_unconditioned(rng, size)
         return _real((shapes[..., 1] + 1j * shapes[..., 0]) * np.exp(2j * np.pi * rng.random((size, 1))))
 
-    def _deformations(self, outlines: ArrayLike) -> tuple[NDArray, NDArray]:
-        """Each outline's deformation, and its standard normal weights."""
+    def _weights(self, outlines: ArrayLike) -> NDArray:
+        """The standard normal weights of each outline's deformation."""
         if np.shape(outlines)[-2:] != self.outline.shape:
             raise ValueError(f"Outlines must have the template's shape {self.outline.shape}, not {np.shape(outlines)}.")
         tangents = _tangent(_complex(np.reshape(outlines, (-1, *self.outline.shape))), _complex([self.outline])[0])
-        tangents = tangents.reshape(*np.shape(outlines)[:-2], -1)
-        return tangents, tangents @ self._axes[0].T / self._axes[1]
+        return tangents.reshape(*np.shape(outlines)[:-2], -1) @ self._axes[0].T / self._axes[1]
 
     def abnormality(self, outlines: ArrayLike) -> NDArray:
         """The Mahalanobis distance of each shape, whatever its place, size and turn. A typical new outline has 1."""
-        return np.sqrt((self._deformations(outlines)[1] ** 2).mean(axis=-1)) / self.typical_distance
+        return np.sqrt((self._weights(outlines) ** 2).mean(axis=-1)) / self.typical_distance
 
     def log_density(self, outlines: ArrayLike) -> NDArray:
-        """Of each shape, under a measure that is the same for all templates, so that they can be compared."""
-        tangents, weights = self._deformations(outlines)
-        curvature = (self.vertices - 1) * np.log1p((tangents**2).sum(axis=-1) / self.vertices)
-        return curvature - 0.5 * (weights**2).sum(axis=-1) - np.log(np.sqrt(2 * np.pi) * self._axes[1]).sum()
+        """Of each shape's deformation from the mean, in units that let templates be compared."""
+        return -0.5 * (self._weights(outlines) ** 2).sum(axis=-1) - np.log(np.sqrt(2 * np.pi) * self._axes[1]).sum()
 
 
 def _complex(outlines: ArrayLike) -> NDArray:

@@ -66,7 +66,8 @@ def compare_samplers(
         switched, on = switched_model(model, chosen[0])
         with switched:
             steps = [pm.BinaryGibbsMetropolis([on]), pm.Metropolis([rv for rv in switched.free_RVs if rv is not on])]
-            runs["Metropolis with switches"] = timed_sample(draws, step=steps, **options | {"initvals": None})
+            options.pop("initvals", None)
+            runs["Metropolis with switches"] = timed_sample(draws, step=steps, **options)
     first = count_probabilities(runs["jump-diffusion"][0], chosen[0])
     table = pd.DataFrame.from_dict({name: _row(*run, chosen[0], first) for name, run in runs.items()}, orient="index")
     table.attrs["left_out"] = left_out

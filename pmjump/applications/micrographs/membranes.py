@@ -112,11 +112,16 @@ def trace(image: ArrayLike, model: MembraneModel, *, seed: Any = 0, progress: Pr
     ribbons = 10 + max(len(start["arcs"]) for start in starts)
     with pm.Model(model=None):
         frame, mean = pm.Data("frame", np.array(band.shape, dtype=float)), pm.Data("mean", float(ribbons))
-        shape = {"arc_length": _ARC_LENGTH, "width": _WIDTH, "turning": _TURNING, "most_arcs": _MOST_ARCS}
+        shape: dict[str, Any] = {
+            "arc_length": _ARC_LENGTH,
+            "width": _WIDTH,
+            "turning": _TURNING,
+            "most_arcs": _MOST_ARCS,
+        }
         marks = {
             "path": pj.OpenCurve.dist(frame, margin=_WIDTH, **shape),
             "arcs": pm.DiscreteUniform.dist(1, _MOST_ARCS),
-        }  # type: ignore[arg-type]
+        }
         scene = pj.Scene(
             "membranes", count=pm.Poisson.dist(mean), marks=marks, max_count=1 << (3 * ribbons).bit_length()
         )
