@@ -80,9 +80,9 @@ def _ridge():
     return 0.4 + 0.45 * np.exp(-((rows - 7) ** 2) / 10 - (columns - 8) ** 2 / 60)
 
 
-def _membrane(turning):
+def _membrane(turning, least_arcs=1):
     path = pj.OpenCurve.dist(FRAME, arc_length=3.5, width=1.5, turning=turning, most_arcs=5)
-    return {"arcs": pm.DiscreteUniform.dist(1, 5), "path": path}
+    return {"arcs": pm.DiscreteUniform.dist(least_arcs, 5), "path": path}
 
 
 def membranous():
@@ -91,8 +91,12 @@ def membranous():
 
 
 def open_or_closed():
-    template = pj.Template.smooth(2.6, radius_spread=0.15, roughness=0.2, vertices=8)
-    marks = {"closed": pm.Bernoulli.dist(0.5), **_membrane(1.0), "outline": pj.ClosedCurve.dist(FRAME, template)}
+    template = pj.Template.smooth(3.3, radius_spread=0.1, roughness=0.25, vertices=8)
+    marks = {
+        "closed": pm.Bernoulli.dist(0.04),
+        **_membrane(1.0, least_arcs=4),
+        "outline": pj.ClosedCurve.dist(FRAME, template),
+    }
     scene = pj.Scene("s", count=_count(), marks=marks)
     pj.GibbsTexture(
         "image", scene, pj.GivenTexture(), membranes=pj.GivenTexture(0.1), temperature=20.0, observed=_ridge()

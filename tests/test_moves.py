@@ -2,11 +2,15 @@
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 
 import pmjump as pj
 from pmjump.distributions import curve_jumps
+from pmjump.distributions.marks import Sampler
+from pmjump.ops.graphs import evaluate as evaluate_all
 from pmjump.steppers import tempering, tuning
+from pmjump.steppers.jumps import apply_direction
 from pmjump.steppers.loop.state import BIRTH, CUSTOM, DEATH, GROUP_LANGEVIN, LANGEVIN, MERGE, NUDGE, RETYPE, SPLIT, WALK
 from tests import models
 from tests.exactness import LIMIT, chain_error
@@ -142,7 +146,7 @@ class TestOutlines:
 
 class TestMembranes:
     def test_births_and_deaths_of_arcs(self, monkeypatch):
-        check(monkeypatch, models.membranous, (CUSTOM,), (CUSTOM + 2, LANGEVIN), (1,), 3.0)
+        check(monkeypatch, models.membranous, (CUSTOM,), (CUSTOM + 2, LANGEVIN), (1,), 4.0, draws=6000, moves=30)
 
     def test_reversal(self, monkeypatch):
         define = models.membranous
@@ -166,9 +170,28 @@ class TestOpenAndClosed:
             jumps = curve_jumps.curve_jumps(model["s"], list)
             assert [pj.check_jump(jump, model["s"]) for jump in jumps] == [None] * 3
 
+    @pytest.mark.parametrize("index", range(3), ids=["growth", "reversal", "opening"])
+    def test_stated_jacobians_match_finite_differences(self, index):
+        with models.built(models.open_or_closed) as model:
+            there, back = curve_jumps.curve_jumps(model["s"], list)[index].directions[0]
+        layout, rng, vector = model["s"].layout, np.random.default_rng(0), pt.dvector()
+        [made], undo, [stated] = apply_direction(
+            there, back, layout, [layout.split(vector)], there.layout.split(vector[layout.width :])
+        )
+        image = [value.ravel() for value in (*made.values(), *undo.values()) if value.dtype == "float64"]
+        evaluate = Sampler([vector], [pt.concatenate(image), stated])
+        row = model["s"].owner.op.law.marks.draw(rng, 1, [], {"closed": [1], "arcs": [4]})
+        drawn = there.auxiliary.draw(rng, 1, evaluate_all(there.auxiliary.outside))
+        drawn |= {"extra": np.array([-1])} if "extra" in drawn else {}
+        start = np.concatenate([layout.join(row)[0], there.layout.join(drawn)[0] if drawn else []])
+        continuous = [not c.discrete for c in (*layout.columns, *there.layout.columns) for _ in range(c.start, c.stop)]
+        nudges = 1e-6 * np.eye(len(start))[continuous]
+        jacobian = [(evaluate(None, start + d)[0] - evaluate(None, start - d)[0]) / 2e-6 for d in nudges]
+        assert np.linalg.slogdet(jacobian)[1] == pytest.approx(evaluate(None, start)[1], abs=1e-4)
+
     def test_opening_and_closing(self, monkeypatch):
         helpers = (LANGEVIN, CUSTOM, CUSTOM + 2)
-        check(monkeypatch, models.open_or_closed, (CUSTOM + 4, CUSTOM + 5), helpers, (1,), 0.7, moves=150)
+        check(monkeypatch, models.open_or_closed, (CUSTOM + 4, CUSTOM + 5), helpers, (1,), 3.0, moves=300)
 
 
 class TestClassesOfTracedShapes:

@@ -18,7 +18,7 @@ from pmjump.ops.cutting import Resample
 from pmjump.ops.ribbons import active_part, lengths, points_around
 
 # How far an opened curve's vertices stray from the closed one, as a share of an arc.
-_STRAY = 0.06
+_STRAY = 0.1
 _SLIP = 2
 
 
@@ -126,7 +126,7 @@ class _Opening:
     def _errors(self) -> NDArray:
         """How well the vertices of a path around a typical outline fix each of its coordinates."""
         template = self.outline_law.template
-        error = 2 * self._stray / np.sqrt(2 * np.pi * template.radius / self.law.arc_length)
+        error = 1.3 * self._stray / np.sqrt(2 * np.pi * template.radius / self.law.arc_length)
         sizes = template.radius * np.sqrt((template.modes**2).sum(axis=2).mean(axis=1))
         # The first mode slides the vertices, which no path can tell.
         return error / np.concatenate([[1, 1, template.radius, 1e-9], sizes[1:]])
@@ -142,7 +142,9 @@ class _Opening:
     def _around(self, path: Variable, arcs: Variable) -> Variable:
         """The coordinates of the outline that the path suggests, drawn towards the template."""
         polygon = Resample()(active_part(path, arcs), np.zeros(self.outline_law.shape))
-        return self._trust * self.outline_law.coordinates.forward(polygon)
+        coordinates, angle = self.outline_law.coordinates.forward(polygon), 2 * np.pi / pt.maximum(arcs + 1, 3)
+        # The path's chords cut inside the outline.
+        return self._trust * coordinates[2].inc(0.5 * pt.log(angle / pt.sin(angle)))
 
     def _along(self, outline: Variable, vertex: Variable, arcs: Variable) -> Variable:
         points = points_around(outline, vertex, np.arange(self.law.shape[0]) / (arcs + 1))

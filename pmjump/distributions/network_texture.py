@@ -12,9 +12,10 @@ from pmjump.distributions.textures import Texture
 _CROP, _BATCH = 96, 6
 _FLOOR = 0.01
 _RIM = 0.35
+_MOST_EMPHASIS, _SEAM_EMPHASIS = 6.0, 3.0
 # The network's outputs: the three regions, and then any classes of object.
 _HEADS = (np.s_[..., :3], np.s_[..., 3:])
-DEFAULT_STEPS = 2000
+DEFAULT_STEPS = 2800
 
 
 def _depths(labels: NDArray, rim: float) -> NDArray:
@@ -29,6 +30,16 @@ def _depths(labels: NDArray, rim: float) -> NDArray:
             depth = ndimage.distance_transform_edt(inside)[inside]
             depths[0][around][inside], depths[1][around][inside] = depth, depth - rim * 2 * len(depth) / perimeter
     return depths
+
+
+def _emphasis(labels: NDArray, typical_area: float) -> NDArray:
+    """Each pixel's weight in the loss. Small objects and the seams between objects have few pixels, but count."""
+    objects = np.maximum(labels, 0)
+    of_object = np.clip((typical_area / np.maximum(np.bincount(objects.ravel()), 1)) ** 0.75, 1, _MOST_EMPHASIS)
+    highest = ndimage.maximum_filter(objects, 5)
+    lowest = ndimage.minimum_filter(np.where(objects > 0, objects, objects.max() + 1), 5)
+    of_object[0] = 1
+    return np.maximum(ndimage.maximum_filter(of_object[objects], 3), _SEAM_EMPHASIS * (lowest < highest))
 
 
 class NetworkTraining:
@@ -54,9 +65,10 @@ class NetworkTraining:
         classes: Sequence[NDArray] | None = None,
     ) -> "NetworkTexture":
         """`classes` number each object's pixels from 1."""
-        layers = []
+        layers, areas = [], np.concatenate([np.bincount(label[label > 0]) for label in labels])
+        typical_area = float(np.median(areas[areas > 0])) if areas.any() else 1.0
         for image, label, kinds in zip(images, labels, classes or labels, strict=True):
-            known = [label >= 0, *(kinds == 1 + kind for kind in range(self.classes))]
+            known = [label >= 0, _emphasis(label, typical_area), *(kinds == 1 + kind for kind in range(self.classes))]
             channels = np.moveaxis(np.atleast_3d(image), -1, 0)
             layers.append(np.concatenate([_depths(label, self.rim), known, channels], dtype=np.float32))
         # Crops are centred on labelled pixels, and a third of them on objects, which may be rare.
@@ -74,20 +86,22 @@ class NetworkTraining:
     def _crop(self, layers: NDArray, centre: Sequence[int]) -> tuple[NDArray, NDArray]:
         """A randomly turned, stretched and relit patch, and its pixels' shares in the regions and the classes."""
         rng = self.rng
-        angle, zoom = rng.uniform(0, 2 * np.pi), np.exp(rng.normal(0, 0.18))
+        angle, zoom = rng.uniform(0, 2 * np.pi), np.exp(rng.normal(0, 0.26))
         turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
         matrix = zoom * turn @ (np.diag([1, rng.choice([-1, 1])]) + rng.normal(0, 0.08, (2, 2)))
         offset = centre - matrix @ rng.uniform(0.2 * _CROP, 0.8 * _CROP, 2)
-        depth, core_depth, known, *channels = (
+        depth, core_depth, known, emphasis, *channels = (
             ndimage.affine_transform(layer, matrix, offset, (_CROP, _CROP), order=1, mode="reflect") for layer in layers
         )
         inside, core = np.clip(2 * depth - 0.5, 0, 1), np.clip(core_depth, 0, 1)
         core = np.minimum(core, inside)
         kinds, image = channels[: self.classes], np.stack(channels[self.classes :], axis=-1)
-        image = np.sign(image) * abs(image) ** np.exp(rng.normal(0, 0.2))
+        image = image + rng.normal(0, 0.5) * (ndimage.gaussian_filter(image, 1.5, axes=(0, 1)) - image)
+        image = np.sign(image) * abs(image) ** np.exp(rng.normal(0, 0.3))
+        image = image * np.exp(ndimage.zoom(rng.normal(0, 0.15, (4, 4)), _CROP / 4, order=1))[..., None]
         image = (image - 0.3) * np.exp(rng.normal(0, 0.2)) + 0.3 + rng.normal(0, 0.06)
         image = image + 0.05 * rng.random() ** 2 * rng.standard_normal(image.shape, np.float32)
-        targets = np.stack([1 - inside, inside - core, core, *kinds], axis=-1) * (known > 0.99)[..., None]
+        targets = np.stack([1 - inside, inside - core, core, *kinds], axis=-1) * (emphasis * (known > 0.99))[..., None]
         return _centred(image), targets.astype(np.float32)
 
 

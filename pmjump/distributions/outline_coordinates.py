@@ -85,9 +85,11 @@ class TurningCoordinates(Transform):
 
     def forward(self, value: Variable, *inputs: Variable) -> Variable:
         def locate(outline: Variable) -> Variable:
-            pose = (self.duals[:4] * outline.ravel()).sum(axis=1)
+            pose = (self.duals[:4] * outline.reshape((2 * self.size,))).sum(axis=1)
             radius, angle = pt.sqrt(pose[2] ** 2 + pose[3] ** 2), pt.arctan2(pose[3], pose[2])
-            weights = (self.duals[4:] * self._turned(outline - pose[:2], -angle).ravel()).sum(axis=1) / radius
+            weights = (self.duals[4:] * self._turned(outline - pose[:2], -angle).reshape((2 * self.size,))).sum(
+                axis=1
+            ) / radius
             return pt.specify_shape(pt.concatenate([pose[:2], [pt.log(radius), angle], weights]), (2 * self.size,))
 
         return each(locate, value, 2)

@@ -12,7 +12,7 @@ from pmjump.distributions.marks import Marks, Sampler
 from pmjump.ops.graphs import evaluate
 from pmjump.steppers.jumps import apply_direction
 
-_TRIALS = 100
+_TRIALS, _MOST_TRIALS = 100, 3000
 
 
 def check_jump(jump: Jump, scene: Variable, *, model: Any = None, seed: int = 0) -> None:
@@ -30,7 +30,9 @@ def check_jump(jump: Jump, scene: Variable, *, model: Any = None, seed: int = 0)
         round_trip = _round_trip(there, back, prior.marks, parameters, model)
         outside = evaluate(there.auxiliary.outside)
         possible = 0
-        for _ in range(_TRIALS):
+        for trial in range(_MOST_TRIALS):
+            if trial >= _TRIALS and possible:
+                break
             rows = prior.marks.draw_rows(rng, there.takes, parameters).ravel()
             draws = there.auxiliary.draw(rng, 1, outside)
             start = np.concatenate([rows, there.layout.join(draws)[0] if draws else []])
@@ -43,7 +45,9 @@ def check_jump(jump: Jump, scene: Variable, *, model: Any = None, seed: int = 0)
                     f"then the reverse lead to {end}. Objects must come back in the order in which they went in."
                 )
         if not possible:
-            raise ValueError(f"In {_TRIALS} trials the jump's {label} map never gave marks and draws with any density.")
+            raise ValueError(
+                f"In {_MOST_TRIALS} trials the jump's {label} map never gave marks and draws with any density."
+            )
 
 
 def _round_trip(there: Direction, back: Direction, marks: Marks, parameters: list[Any], model: Any) -> Sampler:

@@ -20,6 +20,7 @@ _WEIGHT_DEVIATIONS = np.array([2.0, 0.4, 2.0, 1.0, 1.0, 1.0, 0.7, 0.7])
 _THINNING = 3
 # The defaults below count as this many images, and this many objects.
 _PRIOR_IMAGES, _PRIOR_OBJECTS = 3, 10
+_PRIOR_COUNT = 100
 _BOUNDARY_ERROR, _DISPERSION = 0.4, 1.3
 
 
@@ -82,6 +83,8 @@ class Calibration:
         The standard deviation, in pixels, of a shift of a whole outline inwards or outwards.
     dispersion
         Multiplies the standard deviation of the count that the probabilities imply; 0 keeps the posterior's.
+    count_ratio
+        Labelled objects for each one that is listed. The interval is centred there.
     """
 
     weights: Sequence[float] = (0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
@@ -89,6 +92,7 @@ class Calibration:
     boundary_shift: float = 0.0
     boundary_error: float = 0.0
     dispersion: float = 0.0
+    count_ratio: float = 1.0
 
     def judge(self, found: Consensus, evidence: NDArray, radius: float) -> Verdict:
         probability = special.expit(_features(found, evidence, radius) @ self.weights)
@@ -100,7 +104,8 @@ class Calibration:
         count = len(verdict.listed)
         if self.dispersion:
             reach = stats.norm.ppf((1 + INTERVAL) / 2) * self.dispersion * np.sqrt(verdict.count_variance)
-            return max(0, round(count - reach)), round(count + reach)
+            centre = count * self.count_ratio
+            return int(np.clip(round(centre - reach), 0, count)), max(count, round(centre + reach))
         low, high = np.quantile(found.counts, [(1 - INTERVAL) / 2, (1 + INTERVAL) / 2], method="inverted_cdf")
         return min(count, int(low)), max(count, int(high))
 
@@ -118,16 +123,22 @@ def calibrate(examples: Sequence[Example], radius: float, prior: Sequence[float]
     verdicts = [calibration.judge(example.found, example.evidence, radius) for example in examples]
     true, found = np.hstack([_matched_radii(e.truth, v.labels) for e, v in zip(examples, verdicts, strict=True)])
     shift = float((true**2 - found**2).sum() / (2 * found.sum() + _PRIOR_OBJECTS * radius))
-    misses = [
-        (len(verdict.listed) - np.count_nonzero(np.unique(example.truth))) ** 2 / (verdict.count_variance + 0.25)
+    complete = [
+        (np.count_nonzero(np.unique(example.truth)), len(verdict.listed), verdict.count_variance + 0.25)
         for example, verdict in zip(examples, verdicts, strict=True)
         if example.truth.min() >= 0
     ]
+    labelled, listed, variances = np.reshape(complete, (-1, 3)).T
+    ratio = float((labelled.sum() + _PRIOR_COUNT) / (listed.sum() + _PRIOR_COUNT))
+    # A few images understate how far the next may miss, as Student's t does for a normal.
+    widening = stats.t.ppf((1 + INTERVAL) / 2, len(listed) + _PRIOR_IMAGES) / stats.norm.ppf((1 + INTERVAL) / 2)
+    misses = (labelled - ratio * listed) ** 2 / variances
     return replace(
         calibration,
         boundary_shift=shift,
         boundary_error=_pooled_deviation((found + shift - true) ** 2, _BOUNDARY_ERROR, _PRIOR_OBJECTS),
-        dispersion=max(1.0, _pooled_deviation(np.array(misses), _DISPERSION, _PRIOR_IMAGES)),
+        dispersion=max(1.0, float(widening) * _pooled_deviation(misses, _DISPERSION, _PRIOR_IMAGES)),
+        count_ratio=ratio,
     )
 
 

@@ -1,6 +1,7 @@
 """`train`: from labelled images to a model."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -94,6 +95,11 @@ def train(
         fitted = pj.GivenTexture(_MAP_FLOOR) if texture == "given" else TEXTURES[texture].fit(*_columns(data.images))
         weighed = fitted
     weighting, calibration = Weighing(SceneSampler(weighed, template), held_back, data.density, rng, progress).fit()
+    if others := _within_budget(tiles[len(held_back) :]):
+        # Where an edge is drawn differs from image to image, so the few held back would be a poor guide.
+        shift = Weighing(SceneSampler(fitted, template), others, data.density, rng, progress).boundary_shift(weighting)
+        shift = np.average([calibration.boundary_shift, shift], weights=[len(held_back), len(others)])
+        calibration = replace(calibration, boundary_shift=float(shift))
     return MicrographModel(fitted, template, weighting, data.density, calibration, **data.scaling)
 
 

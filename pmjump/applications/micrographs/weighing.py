@@ -18,9 +18,9 @@ _TYPICAL_GAIN = 150.0
 _SIZE_POWER = 1.5
 _TRIAL_EFFORT = Effort(chains=2, tune=12, draws=10)
 # A smaller gain in F1 is taken for chance.
-_LEAST_IMPROVEMENT = 0.008
+_LEAST_IMPROVEMENT = 0.012
 # Where the logistic regression of `Calibration` starts.
-_TYPICAL_WEIGHTS = (0.0, 0.4, 1.7, 1.2, 0.0, -0.4, -0.5, -0.4)
+_TYPICAL_WEIGHTS = (0.0, 0.45, 1.7, 1.5, -0.1, -0.6, -1.0, -0.1)
 
 
 @dataclass
@@ -51,9 +51,9 @@ class Weighing:
         return np.concatenate(ratios), np.concatenate([tile.labels[tile.labels >= 0] > 0 for tile in self.tiles])
 
     def _first_guess(self) -> Weighting:
-        """The smoothing and offset that classify pixels best. A network has learned both already."""
+        """The smoothing and offset that classify pixels best. A network needs next to none."""
         if self.sampler.texture.rim:
-            return Weighting(self.radius**2 / 17, size_power=_SIZE_POWER)
+            return Weighting(self.radius**2 / 9, 0.4, size_power=_SIZE_POWER)
         guesses = []
         for smoothing in self.radius * np.array([0.04, 0.08, 0.16, 0.3]):
             evidence, inside = self._evidence(Weighting(1.0, smoothing=smoothing))
@@ -86,10 +86,17 @@ class Weighing:
         self.progress("weighing the evidence", 1.0)
         return best
 
+    def boundary_shift(self, weighting: Weighting) -> float:
+        return calibrate(self._quickly(weighting), self.radius, _TYPICAL_WEIGHTS).boundary_shift
+
     def _try(self, weighting: Weighting) -> float:
-        runs = [self.sampler.run(x.pixels, weighting, self.density, _TRIAL_EFFORT, self.rng) for x in self.tiles]
-        examples = self._examples(runs)
+        examples = self._quickly(weighting)
         return score(calibrate(examples, self.radius, _TYPICAL_WEIGHTS), examples, self.radius)
+
+    def _quickly(self, weighting: Weighting) -> list[Example]:
+        return self._examples(
+            [self.sampler.run(x.pixels, weighting, self.density, _TRIAL_EFFORT, self.rng) for x in self.tiles]
+        )
 
     def _examples(self, sampled: Sequence[Draws], shift: float = 0.0) -> list[Example]:
         examples = []
