@@ -5,6 +5,7 @@ TEXTURE may also be "none", for no labels. A model is trained on each set's trai
 
 import argparse
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +34,10 @@ def tuned_watershed(model, train, test):
     """A seeded watershed of the model's own network, with its level and least area chosen on the training images."""
 
     def ratios(images):
-        return [log_ratios(model.texture.log_densities(normalised(x, model.least_contrast)), 0) for x in images]
+        return [
+            log_ratios(replace(model.texture, gulf_reach=0).log_densities(normalised(x, model.least_contrast)), 0)
+            for x in images
+        ]
 
     def labelled(maps, level, radius):
         return [basins(one, radius * model.template.radius, level) for one in maps]

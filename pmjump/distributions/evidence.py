@@ -7,10 +7,13 @@ from hashlib import sha256
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
+from skimage.morphology import closing, disk
 
 from pmjump.distributions.textures import Texture
 
 _REMEMBERED_VALUES = 10_000_000
+_LEAST_PROBABILITY = 0.01
+_GULF_NATS = 15.0
 
 
 def require_image(image: NDArray, channels: int, name: str = "The image") -> None:
@@ -55,6 +58,17 @@ class Remembered(Texture):
 
     def simulate(self, rng: np.random.Generator, inside: NDArray) -> NDArray:
         return self.texture.simulate(rng, inside)
+
+
+def with_gulfs(probabilities: NDArray, reach: int) -> NDArray:
+    """Log densities from the probabilities of background, rim and core, in which no core may span a gulf.
+
+    A gulf between two cores has few pixels, and on its own evidence would lose to the prior's cost of a second object.
+    """
+    densities, core = np.log(probabilities + _LEAST_PROBABILITY, dtype=float), probabilities[2]
+    if reach:
+        densities[2] -= _GULF_NATS * (closing(core, disk(reach, decomposition="crosses")) - core)
+    return densities
 
 
 def log_ratios(log_densities: NDArray, smoothing: float) -> NDArray:

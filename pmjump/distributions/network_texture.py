@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage, special
 
+from pmjump.distributions.evidence import with_gulfs
 from pmjump.distributions.textures import Texture
 
 _CROP, _BATCH = 96, 6
@@ -81,7 +82,7 @@ class NetworkTraining:
             crops = [self._crop(layers[index], centre) for index, *centre in (self.rng.choice(p) for p in chosen)]
             self.learner.learn(np.array([crop[0] for crop in crops]), np.array([crop[1] for crop in crops]))
             progress()
-        return NetworkTexture(self.learner.weights, self.rim)
+        return NetworkTexture(self.learner.weights, self.rim, max(2, round(0.5 * np.sqrt(typical_area / np.pi))))
 
     def _crop(self, layers: NDArray, centre: Sequence[int]) -> tuple[NDArray, NDArray]:
         """A randomly turned, stretched and relit patch, and its pixels' shares in the regions and the classes."""
@@ -119,6 +120,8 @@ class NetworkTexture(Texture):
 
     weights: Mapping[str, NDArray]
     rim: float = _RIM
+    # Valleys between cores are sought up to twice this many pixels wide.
+    gulf_reach: int = 0
 
     @property
     def channels(self) -> int:
@@ -151,7 +154,7 @@ class NetworkTexture(Texture):
         return logs - logs.max(axis=0)
 
     def log_densities(self, image: NDArray) -> NDArray:
-        return np.log(np.moveaxis(self.probabilities(image)[_HEADS[0]], -1, 0) + _FLOOR, dtype=float)
+        return with_gulfs(np.moveaxis(self.probabilities(image)[_HEADS[0]], -1, 0), self.gulf_reach)
 
     def simulate(self, rng: np.random.Generator, inside: NDArray) -> NDArray:
         raise NotImplementedError("A network texture cannot simulate images. Leave the image out of var_names.")

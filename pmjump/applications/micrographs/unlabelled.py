@@ -18,6 +18,7 @@ from pmjump.applications.micrographs.calibration import Calibration
 from pmjump.applications.micrographs.intensity import zoomed
 from pmjump.applications.micrographs.model import MicrographModel
 from pmjump.applications.micrographs.sampling import Weighting
+from pmjump.distributions.evidence import with_gulfs
 
 _ROUNDS = 3
 # Larger objects are shrunk to the second radius.
@@ -39,6 +40,7 @@ _WEIGHTS = (1.33, 0.29, 3.55, 0.33, 1.42, 0.57, -0.64, -0.96)
 class ContrastTexture(pj.Texture):
     """Observes a pixel's log odds of lying in an object and, if it does, of lying in the core."""
 
+    gulf_reach: int
     rim: float = _RIM
 
     @property
@@ -47,7 +49,7 @@ class ContrastTexture(pj.Texture):
 
     def log_densities(self, image: NDArray) -> NDArray:
         inside, core = np.moveaxis(1 / (1 + np.exp(-image)), -1, 0)
-        return np.log(np.array([1 - inside, inside * (1 - core), inside * core]) + 0.01)
+        return with_gulfs(np.array([1 - inside, inside * (1 - core), inside * core]), self.gulf_reach)
 
     def simulate(self, rng: np.random.Generator, inside: NDArray) -> NDArray:
         raise NotImplementedError("A contrast texture cannot simulate images.")
@@ -144,6 +146,6 @@ def infer_model(pixels: NDArray, diameter: float | None) -> tuple[MicrographMode
     density = max(1, len(np.unique(labels)) - 1) / labels.size
     calibration = Calibration(_WEIGHTS, 0.41, 0.03 * radius, 0.09 * radius, dispersion=2.0)
     model = MicrographModel(
-        ContrastTexture(), template, Weighting(radius**2 / 20, size_power=1.5), density, calibration
+        ContrastTexture(round(radius / 2)), template, Weighting(radius**2 / 20, size_power=1.5), density, calibration
     )
     return model, _log_odds(relative, labels)
