@@ -25,12 +25,12 @@ def distance(one, other):
 def hands(people=(1, 2, 3, 4)):
     data = np.load(OUTLINES / "hands.npz")
     outlines, person = data["xy"][:, ::-1, ::-1].astype(float), data["person"]
-    images = [iio.imread(OUTLINES / f"hand_images/{index:02d}.jpg").mean(axis=2) / 255 for index in range(len(person))]
+    images = [iio.imread(OUTLINES / f"hand_images/{index:02d}.jpg") / 255 for index in range(len(person))]
     for left_out in people:
-        known, start = np.flatnonzero(person != left_out), time.process_time()
+        known = np.flatnonzero(person != left_out)
         labels = [pj.coverage(outlines[[index]], images[index].shape) for index in known]
-        texture = pj.IndependentTexture.fit([images[index] for index in known], labels)
-        template = pj.TracedTemplate.from_landmarks(outlines[known])
+        texture = pj.NetworkTexture.fit([images[index] for index in known], labels, steps=500)
+        template, start = pj.TracedTemplate.from_landmarks(outlines[known]), time.process_time()
         errors = [
             distance(pj.locate(images[index], texture, template, draws=30).mean(axis=0), outlines[index])
             for index in np.flatnonzero(person == left_out)

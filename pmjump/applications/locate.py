@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from numpy.typing import ArrayLike, NDArray
-from scipy import ndimage
+from scipy import ndimage, special
 
 import pmjump as pj
 from pmjump.distributions.evidence import Remembered, log_ratios
@@ -39,14 +39,15 @@ def locate(
     Chains from several poses are cooled together, and the best is kept. Their mean is the estimate. Its
     temperature is not calibrated, so their spread shows which parts are unsure, and not by how much.
     """
-    rng, pixels, remembered = np.random.default_rng(seed), np.asarray(image, dtype=float), Remembered(texture)
-    ratios = log_ratios(remembered.log_densities(pixels), 0)
-    evidence = ratios[0] + np.maximum(ratios[1:], 0).sum(axis=0)
+    rng, densities = np.random.default_rng(seed), Remembered(texture).log_densities(np.asarray(image, dtype=float))
+    # A rim cannot follow a shape with thin parts, so rim and core count alike.
+    inside = special.expit(special.logsumexp(densities[1:], axis=0) - densities[0])
+    [evidence] = log_ratios(pj.GivenTexture().log_densities(inside), 0)
     guesses, gain = _guesses(evidence, template, rng), np.maximum(evidence, 0).sum()
     with pm.Model(model=None):
         outline, temperature = pj.ClosedCurve.dist(evidence.shape, template), pm.Data("temperature", 1.0)
         scene = pj.Scene("shape", count=pm.DiscreteUniform.dist(1, 1), marks={"outline": outline})
-        pj.GibbsTexture("image", scene, remembered, temperature=temperature, overlap=0, observed=pixels)
+        pj.GibbsTexture("image", scene, pj.GivenTexture(), temperature=temperature, overlap=0, observed=inside)
         points = [{"shape": scene.pack(outline=[guess])} for guess in guesses]
         step = pj.JumpDiffusion([scene], births="none", split_merge=False, initial_point=points[0])
     for nats in _GAINS:

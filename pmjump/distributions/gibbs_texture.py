@@ -158,7 +158,7 @@ class GibbsTexture(Distribution):
         Divides the log likelihood, since real pixels say less than the texture's model takes them to. It may
         be one number, or one for each pixel.
     offset
-        Nats added to each pixel's evidence for being inside.
+        Nats added to each pixel's evidence for being inside: one number, or one for each pixel.
     smoothing
         The standard deviation, in pixels, of a Gaussian blur of the evidence.
     overlap
@@ -205,7 +205,7 @@ class GibbsTexture(Distribution):
         if free := sorted(v.name for v in model_variables().intersection(ancestors(settings))):
             raise ValueError(f"The likelihood's normaliser is unknown, so {free} cannot be inferred. Fix their values.")
         known_temperature, known_offset, known_smoothing = evaluate(settings)
-        if not (np.all(known_temperature > 0) and np.isfinite(known_offset) and known_smoothing >= 0):
+        if not (np.all(known_temperature > 0) and np.isfinite(known_offset).all() and known_smoothing >= 0):
             raise ValueError("temperature must be positive, offset finite, and smoothing at least 0.")
         if not (overlap == 0 or overlap >= 1):
             raise ValueError(f"With overlap={overlap}, copies would stack on every object. Use 1 or more.")

@@ -137,7 +137,7 @@ class NetworkTexture(Texture):
     ) -> "NetworkTexture":
         """Train on instance labels, in which 0 is background and negative pixels are unlabelled."""
         training = NetworkTraining(np.atleast_3d(images[0]).shape[-1], steps, seed)
-        return training.advance(images, labels, steps, lambda: None)
+        return training.advance(images, [np.asarray(one, dtype=int) for one in labels], steps, lambda: None)
 
     def probabilities(self, image: NDArray) -> NDArray:
         from pmjump.ops import unet

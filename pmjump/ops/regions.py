@@ -131,4 +131,4 @@ def covered_pixels(outlines: NDArray, shape: tuple[int, ...]) -> sparse.csr_arra
 
 def coverage(outlines: NDArray, shape: tuple[int, ...]) -> NDArray:
     """How many of the outlines cover each pixel's centre."""
-    return covered_pixels(outlines, shape).sum(axis=0).reshape(shape)
+    return covered_pixels(outlines, shape).sum(axis=0).reshape(shape).astype(int)

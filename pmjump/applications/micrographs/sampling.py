@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 import pmjump as pj
-from pmjump.applications.micrographs.starts import basins, local_radius, outlines_of
+from pmjump.applications.micrographs.starts import basins, local_radius, outlines_of, seams
 from pmjump.distributions.evidence import Remembered, log_ratios
 from pmjump.ops.regions import covered_pixels
 
@@ -35,13 +35,15 @@ class Weighting:
     """How far the evidence is trusted: the arguments of `GibbsTexture` of the same names.
 
     A texture errs alike all over an object, so the temperature follows the nearest object's radius, relative
-    to the template's, to the power `size_power`.
+    to the template's, to the power `size_power`. A texture without a rim sees no gulf between abutting objects,
+    so covering one as long as a radius, where a watershed of the evidence finds it, costs `gulf` nats.
     """
 
     temperature: float
     offset: float = 0.0
     smoothing: float = 0.0
     size_power: float = 0.0
+    gulf: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -111,15 +113,17 @@ class SceneSampler:
         """Sample an image with a prior of `density` objects a pixel, with more slots whenever they run out."""
         pixels, radius = pixels.astype(float), self.template.radius
         ratios, levels = self.ratios(pixels, weighting), (np.arange(effort.chains) + 0.5) / effort.chains
-        labels = (basins(ratios, radius, level) for level in levels)
+        labels = [basins(ratios, radius, level) for level in levels]
         starts = [outlines_of(_countable(one), self.template.vertices) for one in labels]
         area, found = pixels.shape[0] * pixels.shape[1], max(map(len, starts))
-        numbers = {"offset": weighting.offset, "smoothing": weighting.smoothing}
+        numbers = {"smoothing": weighting.smoothing}
         numbers |= {"count": max(1, density * area), "radius": radius, "margin": _MARGIN * radius}
         data: dict[str, Any] = {name: np.float64(value) for name, value in numbers.items()}
         data |= {"pixels": pixels, "frame": np.array(pixels.shape[:2], dtype=float)}
         sizes = (local_radius(basins(ratios, radius), radius) / radius) ** weighting.size_power
         data["temperature"] = weighting.temperature * np.clip(ndimage.gaussian_filter(sizes, 1), *_TEMPERATURE_RANGE)
+        gulfs = np.mean([seams(one) for one in labels], axis=0) if weighting.gulf else 0.0
+        data["offset"] = weighting.offset - weighting.gulf / (2 * radius) * data["temperature"] * gulfs
         capacity = max(_LEAST_CAPACITY, 1 << int(1.5 * found).bit_length())
         while capacity <= 2 * LARGEST_COUNT:
             if capacity > self.capacity:

@@ -27,6 +27,12 @@ def basins(ratios: NDArray, radius: float, level: float = 0.5) -> NDArray:
     return np.where(np.bincount(labels.ravel())[labels] >= max(_LEAST_AREA, 0.15 * radius**2), labels, 0)
 
 
+def seams(labels: NDArray) -> NDArray:
+    """The pixels on either side of a border between two objects."""
+    lowest = ndimage.minimum_filter(np.where(labels > 0, labels, labels.max() + 1), 3)
+    return (labels > 0) & (lowest < ndimage.maximum_filter(labels, 3))
+
+
 def local_radius(labels: NDArray, otherwise: float) -> NDArray:
     """For each pixel, the radius of the nearest object. A small one that the frame cuts is taken for larger."""
     if not labels.any():

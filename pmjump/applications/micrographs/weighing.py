@@ -15,7 +15,7 @@ from pmjump.ops.polygons import shifted
 
 # The log likelihood that a typical object gains, where the search for the temperature starts.
 _TYPICAL_GAIN = 150.0
-_SIZE_POWER = 1.5
+_SIZE_POWER, _GULF = 1.5, 12.0
 _TRIAL_EFFORT = Effort(chains=2, tune=12, draws=10)
 # A smaller gain in F1 is taken for chance.
 _LEAST_IMPROVEMENT = 0.012
@@ -68,10 +68,12 @@ class Weighing:
         return max(guesses, key=lambda guess: guess[0])[1]
 
     def _search(self, best: Weighting) -> Weighting:
-        """Step the temperature, and then the offset, for as long as F1 rises."""
+        """Try gulfs, and step the temperature and then the offset for as long as F1 rises."""
         stride, trials = 0.2 * float(self._evidence(best)[0].std()), count(1)
         steps = [[(2.0, 0.0), (0.5, 0.0)], [(1.0, -stride), (1.0, stride)]][: 1 if self.sampler.texture.rim else 2]
-        best_score = self._try(best)
+        options = [best] if self.sampler.texture.rim else [best, replace(best, gulf=_GULF)]
+        best_score, best = max(((self._try(option), option) for option in options), key=lambda tried: tried[0])
+        print(options, best_score, best)
         for directions in steps:
             start = best
             for factor, shift in directions:
