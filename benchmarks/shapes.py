@@ -28,7 +28,7 @@ def hands(people=(1, 2, 3, 4)):
     images = [iio.imread(OUTLINES / f"hand_images/{index:02d}.jpg") / 255 for index in range(len(person))]
     for left_out in people:
         known = np.flatnonzero(person != left_out)
-        labels = [pj.coverage(outlines[[index]], images[index].shape) for index in known]
+        labels = [pj.coverage(outlines[[index]], images[index].shape[:2]) for index in known]
         texture = pj.NetworkTexture.fit([images[index] for index in known], labels, steps=500)
         template, start = pj.TracedTemplate.from_landmarks(outlines[known]), time.process_time()
         errors = [

@@ -22,7 +22,11 @@ def basins(ratios: NDArray, radius: float, level: float = 0.5) -> NDArray:
         evidence = ndimage.gaussian_filter(ratios[0], radius / 8)
         inside = ndimage.binary_fill_holes(evidence > (level - 0.5) * 0.3 * evidence.std())
         depth = ndimage.gaussian_filter(ndimage.distance_transform_edt(inside), 0.7)
-        peaks = h_maxima(depth, radius * (0.2 - 0.15 * level)) if inside.any() else inside
+        if not inside.any():
+            return inside.astype(int)
+        # Objects part where the mask narrows, and where the evidence dips.
+        depth += 0.45 * radius * np.maximum(evidence, 0) / max(np.quantile(evidence[inside], 0.9), 1e-9)
+        peaks = h_maxima(depth, radius * 0.15 * 0.15**level)
         labels = watershed(-depth, ndimage.label(peaks, np.ones((3, 3)))[0], mask=inside)
     return np.where(np.bincount(labels.ravel())[labels] >= max(_LEAST_AREA, 0.15 * radius**2), labels, 0)
 

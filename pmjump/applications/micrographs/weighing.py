@@ -73,7 +73,6 @@ class Weighing:
         steps = [[(2.0, 0.0), (0.5, 0.0)], [(1.0, -stride), (1.0, stride)]][: 1 if self.sampler.texture.rim else 2]
         options = [best] if self.sampler.texture.rim else [best, replace(best, gulf=_GULF)]
         best_score, best = max(((self._try(option), option) for option in options), key=lambda tried: tried[0])
-        print(options, best_score, best)
         for directions in steps:
             start = best
             for factor, shift in directions:
