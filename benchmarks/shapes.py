@@ -6,6 +6,7 @@ import time
 import imageio.v3 as iio
 import numpy as np
 from scipy.spatial import KDTree
+from skimage.transform import downscale_local_mean
 
 import pmjump as pj
 from benchmarks.problems import DATA
@@ -26,13 +27,15 @@ def hands(people=(1, 2, 3, 4)):
     data = np.load(OUTLINES / "hands.npz")
     outlines, person = data["xy"][:, ::-1, ::-1].astype(float), data["person"]
     images = [iio.imread(OUTLINES / f"hand_images/{index:02d}.jpg") / 255 for index in range(len(person))]
+    # At half size the network sees enough of the hand to learn where the wrist is.
+    images, outlines = [downscale_local_mean(image, (2, 2, 1)) for image in images], (outlines - 0.5) / 2
     for left_out in people:
         known = np.flatnonzero(person != left_out)
         labels = [pj.coverage(outlines[[index]], images[index].shape[:2]) for index in known]
         texture = pj.NetworkTexture.fit([images[index] for index in known], labels, steps=500)
         template, start = pj.TracedTemplate.from_landmarks(outlines[known]), time.process_time()
         errors = [
-            distance(pj.locate(images[index], texture, template, draws=30).mean(axis=0), outlines[index])
+            2 * distance(pj.locate(images[index], texture, template, draws=30).mean(axis=0), outlines[index])
             for index in np.flatnonzero(person == left_out)
         ]
         seconds = (time.process_time() - start) / len(errors)

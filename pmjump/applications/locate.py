@@ -11,24 +11,37 @@ import pmjump as pj
 from pmjump.distributions.evidence import Remembered, log_ratios
 from pmjump.ops.regions import covered_pixels
 
-_GUESSES, _STARTS, _COARSE_PIXELS = 4000, 8, 6000
+_GUESSES, _STARTS, _COARSE_PIXELS = 8000, 12, 6000
 # The whole object's evidence is worth this many nats at each stage. After each, the worse half of the chains stop.
-_GAINS = (300, 1000, 3000, 6000)
+_GAINS = (150, 400, 1000, 2500)
 _TUNE, _MOVES = 30, 500
 
 
-def _guesses(evidence: NDArray, template: Any, rng: np.random.Generator) -> NDArray:
-    """The best of many shapes from the prior, put over the largest patch of evidence at about its size."""
-    patches = ndimage.label(evidence > 0)[0]
-    if not patches.any():
-        raise ValueError("No pixel of the image looks like the inside of the object. Check the image and the texture.")
-    patch = patches == 1 + np.argmax(np.bincount(patches.ravel())[1:])
+def _guesses(evidence: NDArray, patch: NDArray, template: Any, rng: np.random.Generator) -> NDArray:
+    """For each range of directions, the best of many shapes from the prior, put on the patch at about its size."""
     shapes, stride = template.draw(rng, _GUESSES), 1 + int(np.sqrt(evidence.size / _COARSE_PIXELS))
-    radii = np.sqrt(patch.sum() / pj.outline_area(shapes)) * rng.lognormal(-0.05, 0.1, _GUESSES)
-    centres = ndimage.center_of_mass(patch) + 0.15 * radii[:, None] * rng.normal(size=(_GUESSES, 2))
+    radii = np.sqrt(patch.sum() / pj.outline_area(shapes)) * rng.lognormal(-0.08, 0.1, _GUESSES)
+    centres = ndimage.center_of_mass(patch) + 0.3 * radii[:, None] * rng.normal(size=(_GUESSES, 2))
     outlines = np.clip(centres, 0, np.subtract(evidence.shape, 1))[:, None] + radii[:, None, None] * shapes
     coarse = ndimage.uniform_filter(evidence, stride)[::stride, ::stride]
-    return outlines[np.argsort(-(covered_pixels(outlines / stride, coarse.shape) @ coarse.ravel()))[:_STARTS]]
+    order = np.argsort(-(covered_pixels(outlines / stride, coarse.shape) @ coarse.ravel()))
+    turns = np.angle((shapes @ [1j, 1]) @ (template.mean @ [-1j, 1]))
+    return outlines[order[np.unique((turns[order] / (2 * np.pi) % 1 * _STARTS).astype(int), return_index=True)[1]]]
+
+
+def _edge_evidence(densities: NDArray) -> tuple[NDArray, NDArray]:
+    """The evidence less most of its local mean, and its largest patch.
+
+    What the object is joined to, such as an arm to a hand, then draws the outline far less than the edges do.
+    """
+    # A rim cannot follow a shape with thin parts, so rim and core count alike.
+    inside = special.expit(special.logsumexp(densities[1:], axis=0) - densities[0])
+    [evidence] = log_ratios(pj.GivenTexture().log_densities(inside), 0)
+    patches = ndimage.label(ndimage.gaussian_filter(evidence, 1) > 0)[0]
+    if not patches.any():
+        raise ValueError("No part of the image looks like the inside of the object. Check the image and the texture.")
+    patch = patches == 1 + np.argmax(np.bincount(patches.ravel())[1:])
+    return 0.5 * evidence - 0.45 * ndimage.gaussian_filter(evidence, 0.25 * np.sqrt(patch.sum() / np.pi)), patch
 
 
 def locate(
@@ -40,10 +53,12 @@ def locate(
     temperature is not calibrated, so their spread shows which parts are unsure, and not by how much.
     """
     rng, densities = np.random.default_rng(seed), Remembered(texture).log_densities(np.asarray(image, dtype=float))
-    # A rim cannot follow a shape with thin parts, so rim and core count alike.
-    inside = special.expit(special.logsumexp(densities[1:], axis=0) - densities[0])
-    [evidence] = log_ratios(pj.GivenTexture().log_densities(inside), 0)
-    guesses, gain = _guesses(evidence, template, rng), np.maximum(evidence, 0).sum()
+    evidence, patch = _edge_evidence(densities)
+    guesses, gain, inside = (
+        _guesses(evidence, patch, template, rng),
+        np.maximum(evidence, 0).sum(),
+        special.expit(evidence),
+    )
     with pm.Model(model=None):
         outline, temperature = pj.ClosedCurve.dist(evidence.shape, template), pm.Data("temperature", 1.0)
         scene = pj.Scene("shape", count=pm.DiscreteUniform.dist(1, 1), marks={"outline": outline})
