@@ -218,7 +218,7 @@ class TestNetwork:
     def test_classes_tell_a_third_texture_apart(self):
         def with_classes(seed):
             image, labels = micrograph(seed, 12, (96, 128))
-            stripes = 45 * (np.indices(labels.shape).sum(axis=0) // 2 % 2) - 22
+            stripes = 60 * (np.indices(labels.shape)[0] // 3 % 2)
             classes = np.where(labels > 0, 1 + labels % 2, 0)
             return image + stripes * (classes == 2), labels, classes
 

@@ -128,7 +128,7 @@ def calibrate(examples: Sequence[Example], radius: float, prior: Sequence[float]
         for example, verdict in zip(examples, verdicts, strict=True)
         if example.truth.min() >= 0
     ]
-    labelled, listed, variances = np.reshape(complete, (-1, 3)).T
+    labelled, listed, variances = np.array(complete, dtype=float).reshape(-1, 3).T
     ratio = float((labelled.sum() + _PRIOR_COUNT) / (listed.sum() + _PRIOR_COUNT))
     # A few images understate how far the next may miss, as Student's t does for a normal.
     widening = stats.t.ppf((1 + INTERVAL) / 2, len(listed) + _PRIOR_IMAGES) / stats.norm.ppf((1 + INTERVAL) / 2)

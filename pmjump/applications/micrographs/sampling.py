@@ -111,16 +111,16 @@ class SceneSampler:
         progress: Progress = silent,
     ) -> Draws:
         """Sample an image with a prior of `density` objects a pixel, with more slots whenever they run out."""
-        pixels, radius = pixels.astype(float), self.template.radius
+        pixels, radius, trust_dips = pixels.astype(float), self.template.radius, weighting.gulf > 0
         ratios, levels = self.ratios(pixels, weighting), (np.arange(effort.chains) + 0.5) / effort.chains
-        labels = [basins(ratios, radius, level) for level in levels]
+        labels = [basins(ratios, radius, level, trust_dips=trust_dips) for level in levels]
         starts = [outlines_of(_countable(one), self.template.vertices) for one in labels]
         area, found = pixels.shape[0] * pixels.shape[1], max(map(len, starts))
         numbers = {"smoothing": weighting.smoothing}
         numbers |= {"count": max(1, density * area), "radius": radius, "margin": _MARGIN * radius}
         data: dict[str, Any] = {name: np.float64(value) for name, value in numbers.items()}
         data |= {"pixels": pixels, "frame": np.array(pixels.shape[:2], dtype=float)}
-        sizes = (local_radius(basins(ratios, radius), radius) / radius) ** weighting.size_power
+        sizes = (local_radius(basins(ratios, radius, trust_dips=trust_dips), radius) / radius) ** weighting.size_power
         data["temperature"] = weighting.temperature * np.clip(ndimage.gaussian_filter(sizes, 1), *_TEMPERATURE_RANGE)
         gulfs = np.mean([seams(one) for one in labels], axis=0) if weighting.gulf else 0.0
         data["offset"] = weighting.offset - weighting.gulf / (2 * radius) * data["temperature"] * gulfs

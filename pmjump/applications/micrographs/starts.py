@@ -12,8 +12,11 @@ from pmjump.ops.polygons import are_simple
 _LEAST_AREA = 8
 
 
-def basins(ratios: NDArray, radius: float, level: float = 0.5) -> NDArray:
-    """Labels from a texture's log ratios. A higher `level`, from 0 to 1, parts more objects and keeps fewer."""
+def basins(ratios: NDArray, radius: float, level: float = 0.5, *, trust_dips: bool = False) -> NDArray:
+    """Labels from a texture's log ratios. A higher `level`, from 0 to 1, parts more objects and keeps fewer.
+
+    With `trust_dips`, objects part where the evidence dips too, which would shatter them under noisy evidence.
+    """
     if len(ratios) > 1:
         core = ratios[1] - np.logaddexp(0, -ratios[0])
         inside = ratios[0] + np.logaddexp(0, ratios[1]) > 0
@@ -24,9 +27,9 @@ def basins(ratios: NDArray, radius: float, level: float = 0.5) -> NDArray:
         depth = ndimage.gaussian_filter(ndimage.distance_transform_edt(inside), 0.7)
         if not inside.any():
             return inside.astype(int)
-        # Objects part where the mask narrows, and where the evidence dips.
-        depth += 0.45 * radius * np.maximum(evidence, 0) / max(np.quantile(evidence[inside], 0.9), 1e-9)
-        peaks = h_maxima(depth, radius * 0.15 * 0.15**level)
+        if trust_dips:
+            depth += 0.45 * radius * np.maximum(evidence, 0) / max(np.quantile(evidence[inside], 0.9), 1e-9)
+        peaks = h_maxima(depth, radius * (0.15 * 0.15**level if trust_dips else 0.2 - 0.15 * level))
         labels = watershed(-depth, ndimage.label(peaks, np.ones((3, 3)))[0], mask=inside)
     return np.where(np.bincount(labels.ravel())[labels] >= max(_LEAST_AREA, 0.15 * radius**2), labels, 0)
 
