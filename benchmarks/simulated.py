@@ -1,4 +1,4 @@
-"""Coverage of the error bars, and a change of size between groups, on simulated scenes: python -m benchmarks.simulated"""
+"""Error bars and a change of size between groups, on simulated scenes: python -m benchmarks.simulated"""
 
 import sys
 

@@ -76,7 +76,8 @@ with pm.Model():
     peaks()
     idata.update(pm.sample_posterior_predictive(idata, progressbar=False))
 az.plot_ppc_dist(idata, backend="none")
-print(az.loo(idata).elpd, abs(idata.posterior_predictive["y"].mean(["chain", "draw"]) - idata.observed_data["y"]).mean().item())
+residuals = idata.posterior_predictive["y"].mean(["chain", "draw"]) - idata.observed_data["y"]
+print(az.loo(idata).elpd, abs(residuals).mean().item())
 """
         output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
         assert output.returncode == 0, output.stderr

@@ -11,7 +11,6 @@ import pymc as pm
 import pytest
 import roifile
 import tifffile
-from scipy import ndimage
 from skimage import data as pictures
 from skimage.draw import polygon2mask
 from skimage.morphology import skeletonize
@@ -104,10 +103,12 @@ class TestSegment:
         assert pj.segment(micrograph(10)[0], pj.MicrographModel.load(stored)).count == 7
 
     def test_a_diameter_rescales_the_image(self, model):
-        image, labels = micrograph(11)
-        result = pj.segment(ndimage.zoom(image, 3, order=0), model, diameter=42, pixel_size=0.5)
+        image, _ = micrograph(11)
+        result = pj.segment(np.kron(image, np.ones((3, 3))), model, diameter=42, pixel_size=0.5)
         assert result.count == 7
-        assert result.objects["area"].sum() == pytest.approx((labels > 0).sum() * 9 / 4, rel=0.07)
+        assert result.objects["area"].sum() == pytest.approx(
+            pj.segment(image, model).objects["area"].sum() * 9 / 4, rel=0.02
+        )
 
     @pytest.mark.parametrize(
         ("image", "message"),

@@ -11,26 +11,38 @@ import pmjump as pj
 from pmjump.distributions.evidence import Remembered, log_ratios
 from pmjump.ops.regions import covered_pixels
 
-_GUESSES, _STARTS, _COARSE_PIXELS = 8000, 12, 6000
+_GUESSES, _STARTS, _COARSE_PIXELS = 8000, 12, 20_000
+_SPREADS = (0.3, 0.15, 0.07, 0.04)
 # The whole object's evidence is worth this many nats at each stage. After each, the worse half of the chains stop.
 _GAINS = (150, 400, 1000, 2500)
 _TUNE, _MOVES = 30, 500
 
 
 def _guesses(evidence: NDArray, patch: NDArray, template: Any, rng: np.random.Generator) -> NDArray:
-    """For each range of directions, the best of many shapes from the prior, put on the patch at about its size."""
-    shapes, stride = template.draw(rng, _GUESSES), 1 + int(np.sqrt(evidence.size / _COARSE_PIXELS))
-    radii = np.sqrt(patch.sum() / pj.outline_area(shapes)) * rng.lognormal(-0.08, 0.1, _GUESSES)
-    centres = ndimage.center_of_mass(patch) + 0.3 * radii[:, None] * rng.normal(size=(_GUESSES, 2))
-    outlines = np.clip(centres, 0, np.subtract(evidence.shape, 1))[:, None] + radii[:, None, None] * shapes
+    """Shapes from the prior, first anywhere on the patch and then near the best poses. Each direction keeps its best."""
+    stride, mean = 1 + int(np.sqrt(evidence.size / _COARSE_PIXELS)), template.mean @ [1j, 1]
     coarse = ndimage.uniform_filter(evidence, stride)[::stride, ::stride]
-    order = np.argsort(-(covered_pixels(outlines / stride, coarse.shape) @ coarse.ravel()))
-    turns = np.angle((shapes @ [1j, 1]) @ (template.mean @ [-1j, 1]))
-    return outlines[order[np.unique((turns[order] / (2 * np.pi) % 1 * _STARTS).astype(int), return_index=True)[1]]]
+    size = np.sqrt(patch.sum() / pj.outline_area(template.mean))
+    centres, factors = (
+        np.array([ndimage.center_of_mass(patch)]) @ [1j, 1],
+        0.9 * size * np.exp(2j * np.pi * np.arange(_STARTS) / _STARTS),
+    )
+    centres, best = centres.repeat(_STARTS), np.empty((0, len(mean)))
+    for spread in _SPREADS:
+        shapes, parent = template.draw(rng, _GUESSES) @ [1j, 1], rng.integers(len(centres), size=_GUESSES)
+        shifts, changes = spread * rng.normal(size=(2, _GUESSES, 2)) @ [1j, 1]
+        factor = factors[parent] * np.exp(0.4 * changes) / (shapes @ mean.conj() / len(mean))
+        points = np.vstack([best, (centres[parent] + size * shifts)[:, None] + factor[:, None] * shapes])
+        outlines = np.stack([points.imag, points.real], axis=-1)
+        order = np.argsort(-(covered_pixels(outlines / stride, coarse.shape) @ coarse.ravel()))
+        directions = (np.angle(points[order] @ mean.conj()) / (2 * np.pi) % 1 * _STARTS).astype(int)
+        chosen = order[np.unique(directions, return_index=True)[1]]
+        best, centres, factors = points[chosen], points[chosen].mean(axis=1), points[chosen] @ mean.conj() / len(mean)
+    return outlines[chosen]
 
 
 def _edge_evidence(densities: NDArray) -> tuple[NDArray, NDArray]:
-    """The evidence less most of its local mean, and its largest patch.
+    """The evidence less most of its local mean where that is positive, and its largest patch.
 
     What the object is joined to, such as an arm to a hand, then draws the outline far less than the edges do.
     """
@@ -41,19 +53,23 @@ def _edge_evidence(densities: NDArray) -> tuple[NDArray, NDArray]:
     if not patches.any():
         raise ValueError("No part of the image looks like the inside of the object. Check the image and the texture.")
     patch = patches == 1 + np.argmax(np.bincount(patches.ravel())[1:])
-    return 0.5 * evidence - 0.45 * ndimage.gaussian_filter(evidence, 0.25 * np.sqrt(patch.sum() / np.pi)), patch
+    around = ndimage.gaussian_filter(evidence, 0.25 * np.sqrt(patch.sum() / np.pi))
+    return 0.5 * evidence - 0.45 * np.maximum(around, 0), patch
 
 
 def locate(
     image: ArrayLike, texture: pj.Texture, template: pj.TracedTemplate, *, draws: int = 100, seed: Any = 0
 ) -> NDArray:
-    """Draws of the one outline that the image holds, as (draws, points, 2).
+    """Draws of the one outline that lies within the image, as (draws, points, 2).
 
     Chains from several poses are cooled together, and the best is kept. Their mean is the estimate. Its
     temperature is not calibrated, so their spread shows which parts are unsure, and not by how much.
     """
     rng, densities = np.random.default_rng(seed), Remembered(texture).log_densities(np.asarray(image, dtype=float))
     evidence, patch = _edge_evidence(densities)
+    # A border of background keeps the outline from leaving the frame for free.
+    border = round(np.sqrt(patch.sum()))
+    evidence, patch = np.pad(evidence, border, constant_values=evidence.min()), np.pad(patch, border)
     guesses, gain, inside = (
         _guesses(evidence, patch, template, rng),
         np.maximum(evidence, 0).sum(),
@@ -71,4 +87,4 @@ def locate(
         chains = [list(step.iterate(x, tune=_TUNE, draws=length, seed=rng, moves=_MOVES))[_TUNE:] for x in points]
         chains.sort(key=lambda chain: -np.mean([statistics["jump_logp"] for _, statistics in chain]))
         points = [chain[-1][0] for chain in chains[: max(1, len(chains) // 2)]]
-    return np.array([scene.unpack(point["shape"]).outline[0] for point, _ in chains[0]])
+    return np.array([scene.unpack(point["shape"]).outline[0] for point, _ in chains[0]]) - border
