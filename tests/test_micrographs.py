@@ -1,6 +1,7 @@
 """train, segment and demo, from Python and from the command line."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import arviz as az
@@ -101,6 +102,12 @@ class TestSegment:
         monkeypatch.setattr(sampling, "_LEAST_CAPACITY", 2)
         monkeypatch.setattr(sampling, "outlines_of", lambda labels, vertices: np.empty((0, vertices, 2)))
         assert pj.segment(micrograph(10)[0], pj.MicrographModel.load(stored)).count == 7
+
+    def test_a_pixel_size_rescales_the_image_unless_it_is_absurd(self, model):
+        image, sized = np.kron(micrograph(11)[0], np.ones((2, 2))), replace(model, pixel_size=1.0)
+        assert pj.segment(image, sized, pixel_size=0.5).count == 7
+        with pytest.raises(ValueError, match="pixel size"):
+            pj.segment(image, sized, pixel_size=1e-3)
 
     def test_a_diameter_rescales_the_image(self, model):
         image, _ = micrograph(11)

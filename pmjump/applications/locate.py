@@ -19,7 +19,7 @@ _TUNE, _MOVES = 30, 500
 
 
 def _guesses(evidence: NDArray, patch: NDArray, template: Any, rng: np.random.Generator) -> NDArray:
-    """Shapes from the prior, first anywhere on the patch and then near the best poses. Each direction keeps its best."""
+    """For each direction, the best of shapes from the prior, put ever nearer to the best poses so far."""
     stride, mean = 1 + int(np.sqrt(evidence.size / _COARSE_PIXELS)), template.mean @ [1j, 1]
     coarse = ndimage.uniform_filter(evidence, stride)[::stride, ::stride]
     size = np.sqrt(patch.sum() / pj.outline_area(template.mean))

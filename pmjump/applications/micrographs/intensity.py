@@ -10,6 +10,7 @@ from pmjump.io.images import LARGEST_IMAGE
 
 # A scale that differs by less than this is left alone.
 _SAME_SCALE = 0.05
+_LARGEST_ZOOM = 100
 _MOST_CHANNELS = 8
 _NEAR_NOISE = 12.0
 
@@ -85,6 +86,11 @@ def checked_map(probability: ArrayLike, shape: tuple[int, ...], name: str) -> ND
 def zoomed(image: NDArray, zoom: float, *, is_labels: bool = False) -> NDArray:
     if abs(np.log(zoom)) < _SAME_SCALE:
         return image
+    if not 1 / _LARGEST_ZOOM <= zoom <= _LARGEST_ZOOM:
+        raise ValueError(
+            f"The image would be rescaled {zoom:.3g} times to match the model. Check its pixel size, which a file "
+            "may state wrongly, and any diameter."
+        )
     shape = tuple(max(4, round(zoom * length)) for length in image.shape[:2])
     require_area(shape, f"Enlarged {zoom:.3g} times to match the model, the image")
     if zoom < 1 and not is_labels:

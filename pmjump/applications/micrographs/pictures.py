@@ -74,7 +74,12 @@ def write_membrane_overlay(path: Path, image: NDArray, result: Membranes, name: 
         [x[:, ::-1] for draw in result.draws[:: -(-len(result.draws) // _FAINT_DRAWS)] for x in draw],
     )
     axes.add_collection(LineCollection(paths, colors="deepskyblue", linewidths=0.8, alpha=0.35))
-    axes.plot(*np.nonzero(result.centre_lines)[::-1], ".", color="yellow", markersize=1.5)
+    axes.plot(
+        *np.nonzero(result.centre_lines)[::-1],
+        ".",
+        color="yellow",
+        markersize=max(1.5, 60 * _inches(image) / max(image.shape[:2])),
+    )
     axes.set_title(f"{name}: centre lines in yellow, single draws in blue", parse_math=False)
     figure.savefig(path, format="png")
 
