@@ -94,7 +94,11 @@ class TestSegment:
         with pm.Model():
             level = pm.Normal("level", 5, 2, shape=2)
             areas.observe("area", pm.LogNormal.dist(level[areas.image], 0.3))
-            fitted = pm.find_MAP(progressbar=False)["level"]
+            fitted = (
+                pm.sample(1000, tune=300, chains=1, random_seed=0, quiet=True)
+                .posterior["level"]
+                .mean(["chain", "draw"])
+            )
         true_levels = [np.log(np.bincount(labels.ravel())[1:]).mean() for _, labels in cases]
         assert np.diff(fitted) == pytest.approx(np.diff(true_levels), abs=0.03)
 

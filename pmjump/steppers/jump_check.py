@@ -12,7 +12,7 @@ from pmjump.distributions.marks import Marks, Sampler
 from pmjump.ops.graphs import evaluate
 from pmjump.steppers.jumps import apply_direction
 
-_TRIALS, _MOST_TRIALS = 100, 3000
+_TRIALS = 200
 
 
 def check_jump(jump: Jump, scene: Variable, *, model: Any = None, seed: int = 0) -> None:
@@ -26,13 +26,11 @@ def check_jump(jump: Jump, scene: Variable, *, model: Any = None, seed: int = 0)
     values = [point[variable.name] for variable in model.value_vars]
     rng = np.random.default_rng(seed)
     parameters = Sampler(model.value_vars, parameters)(rng, *values)
+    possible = 0
     for label, (there, back) in zip(("forward", "backward"), jump.directions, strict=True):
         round_trip = _round_trip(there, back, prior.marks, parameters, model)
         outside = evaluate(there.auxiliary.outside)
-        possible = 0
-        for trial in range(_MOST_TRIALS):
-            if trial >= _TRIALS and possible:
-                break
+        for _ in range(_TRIALS):
             rows = prior.marks.draw_rows(rng, there.takes, parameters).ravel()
             draws = there.auxiliary.draw(rng, 1, outside)
             start = np.concatenate([rows, there.layout.join(draws)[0] if draws else []])
@@ -44,10 +42,8 @@ def check_jump(jump: Jump, scene: Variable, *, model: Any = None, seed: int = 0)
                     f"The jump is not reversible: from marks and auxiliary values {start}, its {label} map and "
                     f"then the reverse lead to {end}. Objects must come back in the order in which they went in."
                 )
-        if not possible:
-            raise ValueError(
-                f"In {_MOST_TRIALS} trials the jump's {label} map never gave marks and draws with any density."
-            )
+    if not possible:
+        raise ValueError(f"In {_TRIALS} trials each way, the jump never gave marks and draws with any density.")
 
 
 def _round_trip(there: Direction, back: Direction, marks: Marks, parameters: list[Any], model: Any) -> Sampler:
