@@ -11,14 +11,10 @@ from pmjump.applications.micrographs.results import ResultFolder
 from pmjump.cli.display import Display
 
 
-def _count_line(name: str, result: pj.Segmentation) -> str:
-    return f"{name}: {result.count} objects (90% interval {result.low} to {result.high})"
-
-
 def demo(display: Display, out: Path, seed: int) -> None:
     truth = {"simulated": SIMULATED_COUNT, "coins": 24}
     for name, result in pj.demo(out, seed=seed, progress=display.progress).items():
-        display.say(f"{_count_line(name, result)}; there are {truth[name]}")
+        display.say(f"{name}: {result.headline}; there are {truth[name]}")
     display.say(f"The outlines are drawn in {out / '*_overlay.png'}")
 
 
@@ -50,5 +46,5 @@ def segment(
     reading = {name: options.pop(name) for name in ("channel", "pixel_size", "animate")}
     batch = Batch(images, ResultFolder(out, overwrite), pj.MicrographModel.load(model) if model else None, **reading)
     for name, result in batch.run(display.progress, **options):
-        display.say(_count_line(name, result))
+        display.say(f"{name}: {result.headline}")
     display.say(f"The results are in {out}")

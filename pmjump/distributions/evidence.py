@@ -60,6 +60,12 @@ class Remembered(Texture):
         return self.texture.simulate(rng, inside)
 
 
+def between_objects(labels: NDArray, width: int) -> NDArray:
+    """The pixels whose square of this width holds two different objects."""
+    lowest = ndimage.minimum_filter(np.where(labels > 0, labels, labels.max() + 1), width)
+    return lowest < ndimage.maximum_filter(labels, width)
+
+
 def with_gulfs(probabilities: NDArray, reach: int) -> NDArray:
     """Log densities from the probabilities of background, rim and core, in which no core may span a gulf.
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage, special
 
-from pmjump.distributions.evidence import with_gulfs
+from pmjump.distributions.evidence import between_objects, with_gulfs
 from pmjump.distributions.textures import Texture
 
 _CROP, _BATCH = 96, 6
@@ -37,10 +37,8 @@ def _emphasis(labels: NDArray, typical_area: float) -> NDArray:
     """Each pixel's weight in the loss. Small objects and the seams between objects have few pixels, but count."""
     objects = np.maximum(labels, 0)
     of_object = np.clip((typical_area / np.maximum(np.bincount(objects.ravel()), 1)) ** 0.75, 1, _MOST_EMPHASIS)
-    highest = ndimage.maximum_filter(objects, 5)
-    lowest = ndimage.minimum_filter(np.where(objects > 0, objects, objects.max() + 1), 5)
     of_object[0] = 1
-    return np.maximum(ndimage.maximum_filter(of_object[objects], 3), _SEAM_EMPHASIS * (lowest < highest))
+    return np.maximum(ndimage.maximum_filter(of_object[objects], 3), _SEAM_EMPHASIS * between_objects(objects, 5))
 
 
 class NetworkTraining:

@@ -60,8 +60,7 @@ def write_overlay(path: Path, image: NDArray, result: Segmentation, name: str) -
         box = {"facecolor": "black", "alpha": 0.45, "pad": 0.6, "linewidth": 0}
         for label, row, column in result.objects[["label", "row", "column"]].itertuples(index=False):
             axes.text(column, row, label, color="white", size=6, ha="center", va="center", bbox=box, clip_on=True)
-    title = f"{name}: {result.count} objects (90% interval {result.low} to {result.high})"
-    axes.set_title(title, parse_math=False)
+    axes.set_title(f"{name}: {result.headline}", parse_math=False)
     bar = figure.add_axes((0.25, 0.48 / figure.get_figheight(), 0.5, 0.12 / figure.get_figheight()))
     figure.colorbar(colours, bar, orientation="horizontal", label="probability of the object; single draws in blue")
     figure.savefig(path, format="png")

@@ -61,6 +61,10 @@ class Segmentation:
     def count(self) -> int:
         return len(self.objects)
 
+    @property
+    def headline(self) -> str:
+        return f"{self.count} objects (90% interval {self.low} to {self.high})"
+
 
 def segment(
     image: ArrayLike,

@@ -6,6 +6,7 @@ from scipy import ndimage
 from skimage.morphology import h_maxima
 from skimage.segmentation import watershed
 
+from pmjump.distributions.evidence import between_objects
 from pmjump.distributions.template import trace_labels, traced
 from pmjump.ops.polygons import are_simple
 
@@ -31,13 +32,16 @@ def basins(ratios: NDArray, radius: float, level: float = 0.5, *, trust_dips: bo
             depth += 0.45 * radius * np.maximum(evidence, 0) / max(np.quantile(evidence[inside], 0.9), 1e-9)
         peaks = h_maxima(depth, radius * (0.15 * 0.15**level if trust_dips else 0.2 - 0.15 * level))
         labels = watershed(-depth, ndimage.label(peaks, np.ones((3, 3)))[0], mask=inside)
+    return without_specks(labels, radius)
+
+
+def without_specks(labels: NDArray, radius: float) -> NDArray:
     return np.where(np.bincount(labels.ravel())[labels] >= max(_LEAST_AREA, 0.15 * radius**2), labels, 0)
 
 
 def seams(labels: NDArray) -> NDArray:
     """The pixels on either side of a border between two objects."""
-    lowest = ndimage.minimum_filter(np.where(labels > 0, labels, labels.max() + 1), 3)
-    return (labels > 0) & (lowest < ndimage.maximum_filter(labels, 3))
+    return (labels > 0) & between_objects(labels, 3)
 
 
 def local_radius(labels: NDArray, otherwise: float) -> NDArray:

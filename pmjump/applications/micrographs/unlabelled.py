@@ -18,6 +18,7 @@ from pmjump.applications.micrographs.calibration import Calibration
 from pmjump.applications.micrographs.intensity import zoomed
 from pmjump.applications.micrographs.model import MicrographModel
 from pmjump.applications.micrographs.sampling import Weighting
+from pmjump.applications.micrographs.starts import without_specks
 from pmjump.distributions.evidence import with_gulfs
 
 _ROUNDS = 3
@@ -102,7 +103,7 @@ def _parted(heights: NDArray, inside: NDArray, radius: float) -> NDArray:
     # A dip counts in full only in small objects: a large one may have markings of its own.
     relief = np.where(inside, 2 + depth + 0.6 * np.exp(-depth) * (brightness - brightness[inside].min()), 0)
     labels = watershed(-relief, ndimage.label(h_maxima(relief, _LEAST_DIP), np.ones((3, 3)))[0], mask=inside)
-    return np.where(np.bincount(labels.ravel())[labels] >= max(8, 0.15 * radius**2), labels, 0)
+    return without_specks(labels, radius)
 
 
 def _survey(grey: NDArray, radius: float, is_known: bool, rounds: int) -> tuple[NDArray, NDArray, float]:
