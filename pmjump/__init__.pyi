@@ -1,3 +1,4 @@
+from ._grid import Grid as Grid
 from ._scene import Scene as Scene
 from .analysis.catalogue import catalogue as catalogue
 from .analysis.consensus import Consensus as Consensus, consensus as consensus
@@ -11,6 +12,9 @@ from .analysis.plots import (
     plot_count_trace as plot_count_trace,
     plot_intensity as plot_intensity,
 )
+from .applications.anatomy.register import learn_variation as learn_variation, register as register
+from .applications.anatomy.registration import Registration as Registration
+from .applications.anatomy.variation import Variation as Variation
 from .applications.locate import locate as locate
 from .applications.micrographs.demo import demo as demo
 from .applications.micrographs.groups import Measurements as Measurements
@@ -26,10 +30,30 @@ from .applications.micrographs.train import train as train
 from .distributions.births import Births as Births
 from .distributions.capacity import SceneFullError as SceneFullError
 from .distributions.closed_curve import ClosedCurve as ClosedCurve
+from .distributions.deformation import Deformation as Deformation
+from .distributions.fields import (
+    Bend as Bend,
+    Elastic as Elastic,
+    Landmark as Landmark,
+    LaplacianField as LaplacianField,
+    Local as Local,
+)
 from .distributions.gibbs_texture import GibbsTexture as GibbsTexture
+from .distributions.groups import (
+    Calibration as Calibration,
+    Rotation as Rotation,
+    Scaling as Scaling,
+    Shear as Shear,
+    Translation as Translation,
+)
 from .distributions.jumps import Jump as Jump
 from .distributions.network_texture import NetworkTexture as NetworkTexture
 from .distributions.open_curve import OpenCurve as OpenCurve
+from .distributions.sensors import (
+    ContrastSensor as ContrastSensor,
+    GaussianSensor as GaussianSensor,
+    PoissonSensor as PoissonSensor,
+)
 from .distributions.template import Template as Template
 from .distributions.textures import (
     GaussianTexture as GaussianTexture,
@@ -43,6 +67,7 @@ from .ops.polygons import outline_area as outline_area, outline_window as outlin
 from .ops.regions import coverage as coverage, region_integral as region_integral
 from .ops.ribbons import ribbon as ribbon
 from .steppers.annealing import anneal as anneal
+from .steppers.cascade.step import Cascade as Cascade
 from .steppers.comparison import compare_samplers as compare_samplers
 from .steppers.jump_check import check_jump as check_jump
 from .steppers.step_methods import JumpDiffusion as JumpDiffusion, Langevin as Langevin

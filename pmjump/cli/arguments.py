@@ -24,15 +24,16 @@ _positive = _at_least(float, math.ulp(0), "a positive number")
 
 
 def parser() -> argparse.ArgumentParser:
-    top = argparse.ArgumentParser(prog="pmjump", description="Count, outline and measure objects, with error bars.")
+    top = argparse.ArgumentParser(prog="pmjump", description="Counts, shapes, maps and tracks, with error bars.")
     top.add_argument("--version", action="version", version=f"pmjump {__version__}")
     commands = top.add_subparsers(dest="command", required=True)
 
     def command(name: str, summary: str) -> Callable[..., object]:
         add = commands.add_parser(name, help=summary, description=summary).add_argument
         add("--seed", type=_natural, default=0, help="the same seed gives the same results (default 0)")
-        if name != "demo":
+        if name in ("train", "segment", "trace"):
             add("--channel", type=_natural, help="use only this channel, counted from 0")
+        if name != "demo":
             add("--overwrite", action="store_true", help="replace files that would otherwise be kept")
         if name in ("train", "segment"):
             add("--pixel-size", type=_positive, metavar="UM", help="in micrometres; by default, what a TIFF states")
@@ -60,4 +61,18 @@ def parser() -> argparse.ArgumentParser:
     add("images", type=Path, nargs="+", metavar="IMAGE", help="image files, or folders of them")
     add("--out", type=Path, required=True, metavar="DIR", help="the folder for the results")
     add("--model", type=Path, required=True, help="from pmjump train --membranes")
+
+    add = command("register", "carry a template and its labels onto patients, in 2-D or 3-D")
+    add("template", type=Path, metavar="TEMPLATE", help="a NIfTI scan or a picture")
+    add("patients", type=Path, nargs="+", metavar="PATIENT", help="with several, each gets a folder of its own")
+    add("--out", type=Path, required=True, metavar="DIR", help="the folder for the results")
+    add("--labels", type=Path, metavar="FILE", help="the template's label image")
+    add("--draws", type=_natural, metavar="N", help="in each of four chains; 0 gives the best estimate alone")
+    add("--landmarks", type=Path, metavar="CSV", help="the template's points: columns row, column or i, j, k")
+    add("--patient-landmarks", type=Path, metavar="CSV", help="the patient's points that match those, as data")
+    add("--mask", type=Path, metavar="FILE", help="nonzero on the patient's pixels that are to be matched")
+    several = {"type": Path, "action": "append", "default": []}
+    add("--with-channel", **several, nargs=2, metavar=("TEMPLATE", "PATIENT"), help="one more channel, such as T2")
+    add("--stratum", **several, nargs="+", metavar="FILE", help="another template to choose from, and its labels")
+    add("--ignore-origin", action="store_true", help="accept images that lie apart in space")
     return top

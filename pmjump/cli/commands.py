@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import pmjump as pj
 from pmjump.applications.micrographs.batch import Batch, train_folder
 from pmjump.applications.micrographs.demo import SIMULATED_COUNT
@@ -48,3 +50,26 @@ def segment(
     for name, result in batch.run(display.progress, **options):
         display.say(f"{name}: {result.headline}")
     display.say(f"The results are in {out}")
+
+
+def register(
+    display: Display,
+    template: Path,
+    labels: Path | None,
+    stratum: list[list[Path]],
+    with_channel: list[list[Path]],
+    draws: int | None,
+    seed: int,
+    **files: Any,
+) -> None:
+    from pmjump.applications.anatomy.cohort import Cohort
+
+    if any(len(given) != 1 + bool(labels) for given in stratum):
+        raise ValueError("Each --stratum takes a template, and its labels if and only if --labels is given.")
+    strata = [(template, labels), *((given[0], given[1] if labels else None) for given in stratum)]
+    for name, result in Cohort(strata, channels=with_channel, **files).run(display.progress, draws=draws, seed=seed):
+        error = f", to within about {np.median(result.uncertainty):.2g} at a typical point" if result.spread else ""
+        display.say(f"{name}: matched by {strata[result.template][0].name}{error}")
+        for note in result.notes:
+            display.say(f"{name}: {note}")
+    display.say(f"The results are in {files['out']}; start with overview.png")

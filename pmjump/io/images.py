@@ -117,4 +117,13 @@ def write_tiff(path: Path, pixels: NDArray, pixel_size: float | None) -> None:
     planes = np.moveaxis(pixels, -1, 0) if pixels.ndim == 3 else pixels
     metadata = {"axes": "CYX"[-pixels.ndim :]} | ({"unit": "um"} if pixel_size else {})
     resolution = (1 / pixel_size, 1 / pixel_size) if pixel_size else None
-    tifffile.imwrite(path, planes, imagej=True, metadata=metadata, resolution=resolution, compression="zlib")
+    is_for_imagej = pixels.dtype in (np.uint8, np.uint16, np.int16, np.float32)
+    tifffile.imwrite(
+        path,
+        planes,
+        imagej=is_for_imagej,
+        photometric="minisblack",
+        metadata=metadata,
+        resolution=resolution,
+        compression="zlib",
+    )

@@ -13,25 +13,25 @@ from pytensor.link.numba.dispatch import numba_funcify
 class PythonOp(Op):
     """`function` returns one float array with `ndim` axes."""
 
-    __props__ = ("function", "ndim")
+    __props__ = ("function", "ndim", "dtype")
 
-    def __init__(self, function: Callable[..., Any], ndim: int) -> None:
-        self.function, self.ndim = function, ndim
+    def __init__(self, function: Callable[..., Any], ndim: int, dtype: str = "float64") -> None:
+        self.function, self.ndim, self.dtype = function, ndim, dtype
 
     def make_node(self, *inputs: Any) -> Apply:
-        return Apply(self, [pt.as_tensor(x) for x in inputs], [pt.tensor(dtype="float64", shape=(None,) * self.ndim)])
+        return Apply(self, [pt.as_tensor(x) for x in inputs], [pt.tensor(dtype=self.dtype, shape=(None,) * self.ndim)])
 
     def perform(self, node: Apply, inputs: list[Any], outputs: list[list[Any]]) -> None:
-        outputs[0][0] = np.asarray(self.function(*inputs), dtype=float)
+        outputs[0][0] = np.asarray(self.function(*inputs), dtype=self.dtype)
 
 
 @numba_funcify.register(PythonOp)
 def _lower(op: PythonOp, **kwargs: Any) -> Any:
     # PyTensor's own fallback does the same, with a warning that users can do nothing about.
-    result_type = numba.types.Array(numba.float64, op.ndim, "A")
+    result_type = numba.types.Array(numba.from_dtype(np.dtype(op.dtype)), op.ndim, "A")
 
     def call(inputs: tuple[Any, ...]) -> Any:
-        return np.asarray(op.function(*inputs), dtype=float)
+        return np.asarray(op.function(*inputs), dtype=op.dtype)
 
     @numba.njit
     def run(*inputs: Any) -> Any:

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from pmjump.applications.micrographs.intensity import channels_of, checked, checked_map
 from pmjump.applications.micrographs.model import MicrographModel
 from pmjump.applications.micrographs.results import ResultFolder
-from pmjump.applications.micrographs.sampling import Progress, silent
 from pmjump.applications.micrographs.segment import Segmentation, segment
 from pmjump.applications.micrographs.train import train
+from pmjump.applications.progress import Progress, silent
 from pmjump.io.folders import companion, images_in, named_images, required_companion, without_companions
 from pmjump.io.images import Image, read_classes, read_image, read_labels, read_probability
 

@@ -10,8 +10,9 @@ import pmjump as pj
 from pmjump.applications.micrographs.intensity import normalised
 from pmjump.applications.micrographs.model import MicrographModel
 from pmjump.applications.micrographs.results import ResultFolder
-from pmjump.applications.micrographs.sampling import Progress, Weighting, silent
+from pmjump.applications.micrographs.sampling import Weighting
 from pmjump.applications.micrographs.segment import Segmentation, segment
+from pmjump.applications.progress import Progress, silent
 
 SIMULATED_COUNT = 9
 _SHAPE = (200, 300)

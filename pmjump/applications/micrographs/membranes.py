@@ -13,8 +13,8 @@ from scipy import ndimage
 
 import pmjump as pj
 from pmjump.applications.micrographs import intensity
-from pmjump.applications.micrographs.sampling import Progress, silent
 from pmjump.applications.micrographs.skeleton import branches, centre_lines
+from pmjump.applications.progress import Progress, silent
 from pmjump.distributions.network_texture import DEFAULT_STEPS, NetworkTraining
 from pmjump.io.archive import read_archive, write_archive
 

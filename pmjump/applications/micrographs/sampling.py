@@ -1,6 +1,5 @@
 """The paper's model of a micrograph, built once and then run on any number of images."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +10,7 @@ from scipy import ndimage
 
 import pmjump as pj
 from pmjump.applications.micrographs.starts import basins, local_radius, outlines_of, seams
+from pmjump.applications.progress import Progress, silent
 from pmjump.distributions.evidence import Remembered, log_ratios
 from pmjump.ops.regions import covered_pixels
 
@@ -22,12 +22,6 @@ _LEAST_CAPACITY = 128
 # How far outside the frame a centre may lie, in radii.
 _MARGIN = 0.5
 _TEMPERATURE_RANGE = (0.25, 8.0)
-
-type Progress = Callable[[str, float], object]
-
-
-def silent(stage: str, share: float) -> None:
-    """A `Progress` is told the stage of the work, and the share of it that is done."""
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,9 @@ from pmjump.applications.micrographs.intensity import (
 from pmjump.applications.micrographs.measurements import class_table, measure_draws, object_table
 from pmjump.applications.micrographs.model import MicrographModel
 from pmjump.applications.micrographs.posterior import posterior_tree
-from pmjump.applications.micrographs.sampling import LEAST_AREA, Effort, Progress, silent
+from pmjump.applications.micrographs.sampling import LEAST_AREA, Effort
 from pmjump.applications.micrographs.unlabelled import infer_model
+from pmjump.applications.progress import Progress, silent
 from pmjump.ops.polygons import shifted
 
 

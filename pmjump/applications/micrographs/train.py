@@ -11,9 +11,10 @@ from numpy.typing import ArrayLike
 import pmjump as pj
 from pmjump.applications.micrographs.intensity import channels_of
 from pmjump.applications.micrographs.model import TEXTURES, MicrographModel, TextureKind
-from pmjump.applications.micrographs.sampling import Progress, SceneSampler, silent
+from pmjump.applications.micrographs.sampling import SceneSampler
 from pmjump.applications.micrographs.training_set import Tile, TrainingSet
 from pmjump.applications.micrographs.weighing import Weighing
+from pmjump.applications.progress import Progress, silent
 from pmjump.distributions.network_texture import DEFAULT_STEPS, NetworkTraining
 from pmjump.distributions.template import trace_labels
 

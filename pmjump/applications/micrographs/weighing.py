@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 import pmjump as pj
 from pmjump.applications.micrographs.calibration import Calibration, Example, calibrate, score
-from pmjump.applications.micrographs.sampling import LEAST_AREA, Draws, Effort, Progress, SceneSampler, Weighting
+from pmjump.applications.micrographs.sampling import LEAST_AREA, Draws, Effort, SceneSampler, Weighting
 from pmjump.applications.micrographs.training_set import Tile
+from pmjump.applications.progress import Progress
 from pmjump.ops.polygons import shifted
 
 # The log likelihood that a typical object gains, where the search for the temperature starts.

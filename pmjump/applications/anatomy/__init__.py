@@ -1,0 +1,1 @@
+"""Carrying a labelled template onto a patient's image."""

@@ -1,0 +1,161 @@
+"""`register` on files, for one patient or many."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from pmjump.applications.anatomy.overview import write_overview
+from pmjump.applications.anatomy.register import checked_pairs, register
+from pmjump.applications.anatomy.registration import Registration
+from pmjump.applications.progress import Progress, part_of, silent
+from pmjump.io.folders import output_names
+from pmjump.io.landmarks import AXES, read_landmarks
+from pmjump.io.record import RunFolder, digest_of_arrays
+from pmjump.io.scans import Scan, read_scan, split_name
+from pmjump.io.tables import replace_rows, require_columns, write_table
+
+_STEMS = (
+    *("displacement", "inverse_displacement", "warped", "labels", "landmarks", "probabilities", "uncertainty"),
+    *("jacobian", "abnormality", "overview", "posterior", "route", "volumes"),
+)
+# Above this many voxels, digits that mean nothing are dropped, so that the files compress.
+_LARGE = 2**22
+
+
+def _rounded(values: NDArray, step: float) -> NDArray:
+    step = 2.0 ** np.floor(np.log2(step))
+    return np.rint(values / np.float32(step)) * np.float32(step) if values[0].size > _LARGE else values
+
+
+def _alike(path: Path, scan: Scan, is_labels: bool = False) -> NDArray:
+    """The pixels of a file that must lie on the grid of `scan`."""
+    other = read_scan(path, is_labels)
+    is_placed = other.suffix.startswith(".nii") and scan.suffix.startswith(".nii")
+    if other.pixels.shape[1:] != scan.pixels.shape[1:] or (
+        is_placed and not np.allclose(other.world, scan.world, atol=1e-3)
+    ):
+        raise ValueError(
+            f"{path} is not on the grid of its image: its shape is {other.pixels.shape[1:]} against "
+            f"{scan.pixels.shape[1:]}, or their affines differ. Resample it onto that grid."
+        )
+    if is_labels and len(other.pixels) > 1:
+        raise ValueError(f"{path} has {len(other.pixels)} channels. Save it as one channel of whole numbers.")
+    return other.pixels[0] if is_labels else other.pixels
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """`strata` are (template, labels) files. Each of `channels` is one more file for the template and the patient."""
+
+    strata: Sequence[tuple[Path, Path | None]]
+    patients: Sequence[Path]
+    out: Path
+    landmarks: Path | None = None
+    patient_landmarks: Path | None = None
+    mask: Path | None = None
+    channels: Sequence[Sequence[Path]] = ()
+    ignore_origin: bool = False
+    overwrite: bool = False
+
+    def __post_init__(self) -> None:
+        if len(self.patients) > 1 and (self.patient_landmarks or self.mask or self.channels):
+            raise ValueError("--patient-landmarks, --mask and --with-channel belong to one patient. Give only one.")
+        if len(self.strata) > 1 and (self.landmarks or self.channels):
+            raise ValueError("--landmarks and --with-channel belong to one template. Leave out --stratum.")
+
+    @cached_property
+    def _templates(self) -> list[Scan]:
+        return [read_scan(template) for template, _ in self.strata]
+
+    def _arguments(self, patient: Scan) -> dict[str, Any]:
+        def stacked(scan: Scan, side: int) -> NDArray:
+            return np.concatenate([scan.pixels, *(_alike(files[side], scan) for files in self.channels)])
+
+        templates, ndim = self._templates, patient.pixels.ndim - 1
+        labels = [file and _alike(file, scan, True) for scan, (_, file) in zip(templates, self.strata, strict=True)]
+        return {
+            "template": [stacked(scan, 0) for scan in templates],
+            "patient": stacked(patient, 1),
+            "labels": labels,
+            "landmarks": [self.landmarks and read_landmarks(self.landmarks, ndim)] * len(templates),
+            "patient_landmarks": self.patient_landmarks and read_landmarks(self.patient_landmarks, ndim),
+            "mask": self.mask and _alike(self.mask, patient, True),
+            "template_affine": [scan.affine for scan in templates],
+            "patient_affine": patient.affine,
+        }
+
+    def _prepare(self, name: str, path: Path) -> tuple[Scan, dict[str, Any], RunFolder, str]:
+        patient = read_scan(path)
+        arguments = self._arguments(patient)
+        digest = digest_of_arrays(
+            x for given in arguments.values() for x in (given if isinstance(given, list) else [given])
+        )
+        arguments |= {"channel_axis": 0, "ignore_origin": self.ignore_origin}
+        try:
+            checked_pairs(**arguments)
+        except ValueError as error:
+            raise ValueError(f"{self.strata[0][0]} onto {path}: {error}") from error
+        folder = RunFolder(self.out / name if len(self.patients) > 1 else self.out, _STEMS, self.overwrite)
+        extras = (self.landmarks, self.patient_landmarks, self.mask)
+        files = [file for group in (*self.strata, self.patients, extras, *self.channels) for file in group if file]
+        folder.require_room(digest, files)
+        return patient, arguments, folder, digest
+
+    def run(self, progress: Progress = silent, **settings: Any) -> Iterator[tuple[str, Registration]]:
+        """Check every input first, so that a long run does not end on a bad one."""
+        paths = list({path.absolute(): path for path in self.patients}.values())
+        names = output_names([path.with_name(split_name(path)[0] + ".scan") for path in paths])
+        if len(set(names)) < len(names):
+            names = output_names(paths)
+        if len(self.patients) > 1:
+            require_columns(self.out / "volumes.csv", ("patient", "label", "volume"))
+            for name, path in zip(names, paths, strict=True):
+                self._prepare(name, path)
+        for done, (name, path) in enumerate(zip(names, paths, strict=True)):
+            patient, arguments, folder, digest = self._prepare(name, path)
+            result = register(**arguments, **settings, progress=part_of(progress, done, len(paths)))
+            progress("writing", (done + 1) / len(paths))
+            chosen = {"template": self.strata[result.template][0].name, "notes": result.notes}
+            with folder.writing(digest, settings | chosen) as file:
+                _write(file, result, name, patient, self._templates[result.template])
+            if len(self.patients) > 1 and result.volumes is not None:
+                replace_rows(self.out / "volumes.csv", "patient", name, result.volumes)
+            yield name, result
+
+
+def _write(file: Any, result: Registration, name: str, patient: Scan, template: Scan) -> None:
+    def image(stem: str, values: NDArray) -> None:
+        patient.write_like(file(stem + patient.suffix_for(values.dtype, len(values))), values)
+
+    voxel = result.fit.original.patient.spacing.min()
+    patient.write_displacement(file("displacement.nii.gz"), _rounded(result.world_displacement(), voxel / 512))
+    template.write_displacement(
+        file("inverse_displacement.nii.gz"), _rounded(result.world_displacement(True), voxel / 64)
+    )
+    kind = template.pixels.dtype
+    if patient.suffix_for(kind, len(result.warped)) == ".png" or (kind.kind in "iu" and result.warped[0].size > _LARGE):
+        image("warped", np.rint(result.warped).astype(kind))
+    else:
+        image("warped", result.warped)
+    image("jacobian", _rounded(result.jacobian[None], 1 / 512))
+    image("abnormality", _rounded(result.abnormality[None], 1 / 512))
+    write_table(file("route.csv"), result.route)
+    if result.labels is not None and result.volumes is not None:
+        image("labels", result.labels[None])
+        write_table(file("volumes.csv"), result.volumes.assign(patient=name)[["patient", *result.volumes.columns]])
+    if result.landmarks is not None:
+        write_table(file("landmarks.csv"), pd.DataFrame(result.landmarks, columns=AXES[len(result.positions)]))
+    if result.spread:
+        image("uncertainty", _rounded(result.uncertainty[None], voxel / 256))
+        result.posterior.to_netcdf(file("posterior.nc"), engine="h5netcdf")
+        if result.volumes is not None:
+            labels = result.volumes["label"]
+            patient.write_shares(file("probabilities.nii.gz"), len(labels), map(result.probability, labels))
+    is_measured = patient.pixel_size or patient.suffix.startswith(".nii")
+    write_overview(file("overview.png"), result, name, "mm" if is_measured else "pixels")

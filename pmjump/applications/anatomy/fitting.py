@@ -1,0 +1,121 @@
+"""The best estimate: the cascade's search, and what is tried when the images turn out to be unlike."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pmjump.applications.anatomy.intensities import Overlay, with_edges
+from pmjump.applications.anatomy.model import anatomy_model
+from pmjump.applications.anatomy.pair import Pair, transformed
+from pmjump.applications.anatomy.shell import within_shell
+from pmjump.applications.anatomy.variation import Variation
+from pmjump.ops.lattice import Lattice, enlarged, reduced
+from pmjump.ops.resampling import interpolate
+from pmjump.steppers.cascade.search import Search
+
+_JUDGED_AT_SCALE = 4.0
+# Unexplained shares of variance: above the first a shell is looked for, and above the second contrasts are unlike.
+_DOUBTFUL, _UNLIKE = 0.25, 0.55
+# Taking off a shell, or matching histograms, is kept if it leaves no more than this share of the misfit.
+_BETTER_PEELED, _BETTER_EQUALISED = 0.75, 0.6
+_FREE_CONTRAST = {"gain_contrast": 0.02, "offset_weight": 0.0}
+_RESTAINED = {"gain_contrast": 0.05, "offset_weight": 0.02}
+# Windows that match worse than like images do are matching partly by chance, so they count for less.
+_LOCALLY_UNEXPLAINED_IF_ALIKE, _HOTTEST = 0.18, 8.0
+
+
+class Fit:
+    """A search, begun on the coarse scales. `data` is what the model holds beyond the pair.
+
+    `pair` is what is compared, which may be the `original` without a shell or with a channel of edges.
+    """
+
+    def __init__(self, pair: Pair, variation: Variation, **data: Any) -> None:
+        self.model, self.pair, self.variation = anatomy_model(len(pair.patient.shape)), pair, variation
+        self.original, self.data, self.notes = pair, data, list[str]()
+        self.search = Search(self.model.step.target, self.load(), self.model.step.steps)
+        scales = self.model.grid.scales()
+        coarse = [scale for scale in scales if scale >= min(_JUDGED_AT_SCALE, scales[0])]
+        self.finer = scales[len(coarse) :]
+        self.search.run(coarse, starts=[{"translation": np.zeros(self.model.ndim)}])
+        overlay = self.overlay()
+        self.unexplained = overlay.unexplained(overlay.anatomy)
+
+    def load(self) -> dict[str, NDArray]:
+        return self.model.load(self.pair, self.variation, **self.data)
+
+    @property
+    def template(self) -> NDArray:
+        return self.data.get("template", self.pair.template.normalised)
+
+    def change(self, **data: Any) -> None:
+        self.data |= data
+        self.model.set(**data)
+
+    def comparable_log_density(self) -> float:
+        """Of the patient as given, under the usual sensor, whatever the search did to the images."""
+        channels = len(self.original.patient.image)
+        start = self.model.load(self.original, self.variation, template=self.template[:channels])
+        stage = self.search.target.stage(1.0, start)
+        return -stage.evaluate(stage.values(self.search.values))[0]
+
+    def nodes(self, scale: float) -> NDArray:
+        """The map into the template's indices, with only the modes of `scale`."""
+        self.model.use_grid(self.pair)
+        return transformed(self.pair.placement, self.model.nodes(self.search.values, scale))
+
+    def overlay(self, template: NDArray | None = None, scale: float = 0.0, modes: float = 0.0) -> Overlay:
+        """The images at `scale`, under the map's `modes`. Both are the search's scale by default."""
+        pair, scale = self.pair, max(1.0, scale or self.search.scale)
+        shape, own_shape = pair.lattice.coarsened(scale).shape, pair.template.shape
+        own = Lattice.of(own_shape, pair.template.spacing / pair.unit).spaced(scale * min(pair.lattice.spacing))
+        shrinking = np.diag([*((np.array(own.shape) - 1) / (np.array(own_shape) - 1)), 1])
+        nodes = transformed(shrinking, self.nodes(modes or self.search.scale))
+        seen = reduced(pair.template.normalised if template is None else template, own.shape)
+        mask = pair.patient.mask
+        visible = np.ones(shape, bool) if mask is None else reduced(mask[None], shape)[0] > 0.5
+        return Overlay(interpolate(seen, enlarged(nodes, shape)), reduced(pair.patient.normalised, shape), visible)
+
+
+def _peeled(fit: Fit) -> Iterator[Fit]:
+    """A fit with the shell taken off one image, for each image that has one."""
+    for subject in (fit.pair.patient, fit.pair.template):
+        if (core := within_shell(subject.normalised, Lattice.of(subject.shape, subject.spacing))) is not None:
+            peeled = replace(subject, image=np.maximum(subject.normalised, 0) * core)
+            rival = Fit(replace(fit.pair, **{subject.role: peeled}), fit.variation)
+            rival.notes.append(f"only the {subject.role} has an outer shell, such as a skull, so it was left out")
+            yield rival
+
+
+def _finish_alike(fit: Fit) -> Fit:
+    overlay, equalised = fit.overlay(), fit.overlay(scale=fit.search.scale / 2).equalised(fit.template)
+    if fit.overlay(equalised).misfit(overlay.anatomy) < _BETTER_EQUALISED * overlay.misfit(overlay.anatomy):
+        fit.change(template=equalised)
+        fit.search.run([fit.search.scale])
+    fit.search.run(fit.finer)
+    return fit
+
+
+def _fit_unlike(first: Fit) -> Fit:
+    fit = Fit(Pair(with_edges(first.pair.template), with_edges(first.pair.patient)), first.variation, **_FREE_CONTRAST)
+    fit.notes.append("the images differ in contrast, so the template's intensities were mapped to the patient's")
+    for scale in (fit.search.scale, *fit.finer):
+        template = fit.overlay(scale=fit.search.scale / 2).restained(fit.pair.template.normalised)
+        heat = (fit.overlay(template).unexplained_locally() / _LOCALLY_UNEXPLAINED_IF_ALIKE) ** 2
+        fit.change(template=template, temperature=np.clip(heat, 1, _HOTTEST), **_RESTAINED)
+        fit.search.run([scale])
+    return fit
+
+
+def best_fit(pair: Pair, variation: Variation) -> Fit:
+    fit = Fit(pair, variation)
+    if fit.unexplained > _DOUBTFUL:
+        bar = _BETTER_PEELED * min(fit.unexplained, _UNLIKE)
+        fit = next((rival for rival in _peeled(fit) if rival.unexplained < bar), fit)
+        fit.load()
+    fit = _finish_alike(fit) if fit.unexplained <= _UNLIKE else _fit_unlike(fit)
+    fit.original = pair
+    return fit

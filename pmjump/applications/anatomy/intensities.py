@@ -1,0 +1,80 @@
+"""How the intensities of two aligned images relate, and curves that make the template's like the patient's."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from pmjump.applications.anatomy.pair import Subject
+
+_FOREGROUND = 0.08
+_KNOTS = 16
+_FLAT = 1e-4
+
+
+@dataclass(frozen=True)
+class Overlay:
+    """The warped template and the patient, as (channels, *grid), and where the patient is not masked."""
+
+    warped: NDArray
+    patient: NDArray
+    visible: NDArray
+
+    @property
+    def anatomy(self) -> NDArray:
+        return self.visible & (self.warped.max(axis=0) > _FOREGROUND)
+
+    def unexplained(self, where: NDArray) -> float:
+        """The share of the patient's variance that no positive gain and offset explain."""
+        if where.sum() < 3:
+            return 1.0
+        with np.errstate(all="ignore"):
+            correlations = [np.corrcoef(*both)[0, 1] for both in self._channels(where)]
+        return float(1 - np.mean(np.nan_to_num(correlations).clip(0) ** 2))
+
+    def misfit(self, where: NDArray) -> float:
+        return float(np.square(self.warped - self.patient)[:, where].sum())
+
+    def unexplained_locally(self) -> float:
+        """The same share in small windows, of either sign, averaged over those in which both images vary."""
+
+        def covariance(one: NDArray, other: NDArray) -> NDArray:
+            means = [ndimage.gaussian_filter(x, 1.5, axes=range(1, x.ndim)) for x in (one * other, one, other)]
+            return means[0] - means[1] * means[2]
+
+        own, other = covariance(self.warped, self.warped), covariance(self.patient, self.patient)
+        varied = self.visible & (own > _FLAT) & (other > _FLAT)
+        shares = covariance(self.warped, self.patient)[varied] ** 2 / (own * other)[varied]
+        return float(1 - shares.mean()) if shares.size else 1.0
+
+    def _channels(self, where: NDArray) -> list[tuple[NDArray, NDArray]]:
+        return list(zip(self.warped[:, where], self.patient[:, where], strict=True))
+
+    def equalised(self, template: NDArray) -> NDArray:
+        """`template` with the histogram that the patient has on the same anatomy."""
+        if not self.anatomy.any():
+            return template
+        levels = np.linspace(0.01, 0.99, _KNOTS)
+        curves = [[np.append(0, np.quantile(x, levels)) for x in both] for both in self._channels(self.anatomy)]
+        return _through(template, curves)
+
+    def restained(self, template: NDArray) -> NDArray:
+        """`template` through the curve, rising or not, that gives the patient's median at each of its intensities."""
+        curves = []
+        for both in self._channels(self.visible):
+            bins = np.rint(both[0].clip(0, 1.2) * _KNOTS).astype(int)
+            curves.append([ndimage.median(values, bins, np.unique(bins)) for values in both])
+        return _through(template, curves) if self.visible.any() else template
+
+
+def _through(image: NDArray, curves: list[list[NDArray]]) -> NDArray:
+    return np.array([np.interp(channel, x, y) for channel, (x, y) in zip(image, curves, strict=True)], np.float32)
+
+
+def with_edges(subject: Subject) -> Subject:
+    """With one more channel, for the strength of edges, which two contrasts share even where their signs differ."""
+    widths = subject.spacing.min() / subject.spacing
+    strength = sum(ndimage.gaussian_gradient_magnitude(channel, widths) for channel in subject.normalised)
+    mask = None if subject.mask is None else ndimage.binary_erosion(subject.mask, iterations=2, border_value=1)
+    return replace(subject, image=np.concatenate([subject.normalised, np.log(strength + 0.002)[None]]), mask=mask)

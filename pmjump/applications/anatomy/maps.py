@@ -1,0 +1,101 @@
+"""Maps stored as a position for each pixel, of shape (axes, *grid): their Jacobian, repair and inverse."""
+
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from pmjump.ops.resampling import interpolate
+
+# Of the map's mean Jacobian. Clear of zero, so that rounding in a file cannot fold it.
+_LEAST_JACOBIAN = 0.01
+_REFINEMENTS = 6
+_CHUNK = 2**21
+
+
+def jacobian(positions: NDArray) -> NDArray:
+    """The determinant, by central differences."""
+    first, second, *third = (np.gradient(component) for component in positions)
+    if not third:
+        return first[0] * second[1] - first[1] * second[0]
+    terms = (third[0][k] * (first[k - 2] * second[k - 1] - first[k - 1] * second[k - 2]) for k in range(3))
+    return reduce(np.add, terms)
+
+
+def _relaxed(positions: NDArray) -> NDArray:
+    """Smoothed so that an affine map stays as it is, at the border too."""
+    ndim = len(positions)
+    padded = np.pad(positions, [(0, 0), *[(1, 1)] * ndim], mode="reflect", reflect_type="odd")
+    return ndimage.uniform_filter(padded, (1, *[3] * ndim))[(slice(None), *[slice(1, -1)] * ndim)]
+
+
+def unfolded(positions: NDArray) -> NDArray:
+    """Smooth `positions`, in place, wherever it is close to folding.
+
+    A flow cannot fold, but its samples on a lattice can where it squeezes many nodes into one cell.
+    """
+    determinants = jacobian(positions)
+    typical, reach = determinants.mean(), 1.0
+    while (folded := determinants / typical < _LEAST_JACOBIAN).any():
+        if reach > max(folded.shape):
+            raise RuntimeError("No map without folds was found. Check that both images show the same anatomy.")
+        for box in ndimage.find_objects(ndimage.label(folded, np.ones((3,) * folded.ndim))[0]):
+            margin = int(2 * reach) + 1
+            around = tuple(slice(max(0, side.start - margin), side.stop + margin) for side in box)
+            weights = np.exp(-2 * (ndimage.distance_transform_edt(~folded[around]) / margin * 1.5) ** 2)
+            patch = positions[(slice(None), *around)]
+            for _ in range(int(reach)):
+                patch += 0.5 * weights * (_relaxed(patch) - patch)
+        determinants, reach = jacobian(positions), reach * 1.15
+    return positions
+
+
+def read_at(field: NDArray, points: NDArray) -> NDArray:
+    """`field` is (channels, *grid), and `points` is (axes, points) in indices."""
+    shaped = np.require(points, np.float32, ["C", "W"]).reshape(*points.shape, *[1] * (len(points) - 1))
+    return interpolate(field, shaped).reshape(len(field), -1)
+
+
+def inverted(positions: NDArray, roughly: Callable[[NDArray], NDArray], targets: NDArray) -> NDArray:
+    """The indices, as (axes, points), at which `positions` equals `targets`, refined from a rough inverse."""
+    results = []
+    for chunk in np.array_split(targets, 1 + targets.shape[1] // _CHUNK, axis=1):
+        first = roughly(chunk)
+        best, reached = first.copy(), read_at(positions, first)
+        error, open_ = np.linalg.norm(reached - chunk, axis=0), np.arange(chunk.shape[1])
+        # Beyond the patient's grid the map is not stored, and the rough inverse stands.
+        error[((first < 0) | (first > np.array(positions.shape[1:])[:, None] - 1)).any(axis=0)] = 0
+        damping = np.ones(len(error), np.float32)
+        for _ in range(_REFINEMENTS):
+            if not len(open_ := open_[error[open_] > 0.02]):
+                break
+            trial = best[:, open_] + damping[open_] * (first[:, open_] - roughly(reached[:, open_]))
+            arrived = read_at(positions, trial)
+            missed = np.linalg.norm(arrived - chunk[:, open_], axis=0)
+            better = missed < error[open_]
+            damping[open_[~better]] /= 2
+            kept = open_[better]
+            best[:, kept], reached[:, kept], error[kept] = trial[:, better], arrived[:, better], missed[better]
+        results.append(best)
+    return np.concatenate(results, axis=1)
+
+
+def _within(positions: NDArray, shape: tuple[int, ...]) -> NDArray:
+    """As ITK has it: up to half a pixel beyond the outer centres."""
+    return np.all(
+        [(axis >= -0.5) & (axis < length - 0.5) for axis, length in zip(positions, shape, strict=True)], axis=0
+    )
+
+
+def warped(image: NDArray, positions: NDArray) -> NDArray:
+    """`image` is (channels, *grid), and counts as 0 outside."""
+    return interpolate(np.require(image, np.float32, ["C", "W"]), positions) * _within(positions, image.shape[1:])
+
+
+def carried(labels: NDArray, positions: NDArray) -> NDArray:
+    nearest = tuple(
+        np.floor(axis + 0.5).astype(np.int32).clip(0, n - 1) for axis, n in zip(positions, labels.shape, strict=True)
+    )
+    return labels[nearest] * _within(positions, labels.shape)

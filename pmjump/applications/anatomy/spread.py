@@ -1,0 +1,119 @@
+"""Posterior draws about the best estimate, and what they say of each point and structure."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+from scipy import stats
+
+from pmjump.applications.anatomy.fitting import Fit
+from pmjump.applications.anatomy.pair import transformed
+from pmjump.applications.anatomy.tally import Tally
+from pmjump.applications.progress import Progress
+from pmjump.io.archive import FORMAT_VERSION
+from pmjump.ops.lattice import enlarged
+from pmjump.steppers.cascade.search import Search
+from pmjump.steppers.cascade.target import Point, leading
+
+CHAINS, MOST_DRAWS = 4, 10_000
+DEFAULT_DRAWS = {2: 300, 3: 50}
+_TUNE = {2: 60, 3: 40}
+# Chains read the images at least twice reduced, and at no more than this many pixels or 1 / 128 of them.
+_MOST_PIXELS = {2: 16_000, 3: 40_000}
+# Neighbouring pixels share their errors, so a pixel counts as this much of an independent one.
+_EVIDENCE = 0.5
+# Finer modes have many optima, one for each way to match the smallest structures, and chains would not mix.
+_FINEST_MODES = 8.0
+# The share of those modes' prior spread that is left as error.
+_UNRESOLVED = 0.5
+
+
+def _prior_spread(fit: Fit, scale: float) -> float:
+    return float(np.square(fit.search.target.prior_spreads(scale, fit.search.values)["local"][0]).sum())
+
+
+class Spread:
+    """Runs the chains. Lengths are in the template's indices.
+
+    Attributes
+    ----------
+    covariance
+        Of the map, as (axes, axes, *nodes).
+    volumes
+        Each structure's voxels, as (chain, draw, structure), if the template has labels.
+    """
+
+    def __init__(self, fit: Fit, positions: NDArray, draws: int, seed: int, progress: Progress) -> None:
+        self.fit, self.draws, ndim, pixels = fit, draws, len(positions), positions[0].size
+        self.scale = max(2.0, (pixels / max(_MOST_PIXELS[ndim], pixels / 128)) ** (1 / ndim))
+        self.finest = max(_FINEST_MODES, 2.5 * self.scale)
+        fit.load()
+        unresolved = _UNRESOLVED * np.sqrt(_prior_spread(fit, 1.0) - _prior_spread(fit, self.finest))
+        self.jitter = unresolved * fit.pair.placement[:-1, :-1]
+        *chain_seeds, jitter_seed = np.random.SeedSequence(seed).spawn(CHAINS + 1)
+        shifts = stats.qmc.MultivariateNormalQMC(
+            np.zeros(ndim), engine=stats.qmc.Halton(ndim, rng=np.random.default_rng(jitter_seed))
+        )
+        template = fit.original.template
+        self.tally = (
+            None if template.labels is None else Tally(template.labels, template.structures, positions.shape[1:])
+        )
+        self.records: list[Point] = []
+        self.statistics: list[dict[str, float]] = []
+        volumes, squares = [], 0.0
+        for change, shift in zip(self._changes(chain_seeds, progress), shifts.random(CHAINS * draws), strict=True):
+            squares = squares + change[:, None] * change
+            if self.tally:
+                moved = enlarged(change, positions.shape[1:])
+                volumes.append(self.tally.add(np.add(moved, positions, moved), self.jitter @ shift))
+        fixed = self.jitter @ self.jitter.T
+        self.covariance = np.asarray(squares) / (CHAINS * draws) + fixed.reshape(*fixed.shape, *[1] * ndim)
+        self.volumes = np.reshape(volumes, (CHAINS, draws, -1))
+
+    def _changes(self, seeds: list[np.random.SeedSequence], progress: Progress) -> Iterator[NDArray]:
+        """How each draw's map differs from the mode of the model that is sampled."""
+        fit, model = self.fit, self.fit.model
+        model.set(temperature=fit.data.get("temperature", 1.0) / (_EVIDENCE * self.scale**2))
+        search = Search(fit.search.target, fit.search.values, fit.search.steps)
+        search.polish(self.scale)
+        self.mode, tune = search.values, _TUNE[model.ndim]
+        centre = model.nodes(self.mode, self.scale)
+        linear = fit.pair.placement * np.append(np.ones(model.ndim), 0)
+        sampled = leading((model.ndim, *model.grid.level(self.finest).nodes.shape))
+        for number, seed in enumerate(seeds):
+            chain = model.step.iterate(
+                self.mode, tune=tune, draws=self.draws, seed=seed, scale=self.scale, finest=self.finest
+            )
+            for draw, (point, statistics) in enumerate(chain):
+                progress("drawing deformations", (number + draw / (tune + self.draws)) / CHAINS)
+                if draw >= tune:
+                    self.records.append(point | {"local": point["local"][sampled].astype(np.float32)})
+                    self.statistics.append(statistics)
+                    yield transformed(linear, model.nodes(point, self.scale) - centre)
+
+    def tree(self) -> xr.DataTree:
+        """The groups' values and the structures' volumes in each draw, with the best estimate beside them."""
+
+        def by_chain(name: str, values: object) -> xr.DataArray:
+            array = np.asarray(values)
+            dims = ("chain", "draw", *(f"{name}_dim_{axis}" for axis in range(array.ndim - 1)))
+            return xr.DataArray(array.reshape(CHAINS, self.draws, *array.shape[1:]), dims=dims)
+
+        def point(values: Point) -> xr.Dataset:
+            dims = {name: [f"{name}_dim_{axis}" for axis in range(value.ndim)] for name, value in values.items()}
+            return xr.Dataset({name: (dims[name], value.astype(np.float32)) for name, value in values.items()})
+
+        pair, coords = self.fit.original, {"chain": np.arange(CHAINS), "draw": np.arange(self.draws)}
+        drawn = xr.Dataset({name: by_chain(name, [r[name] for r in self.records]) for name in self.mode}, coords)
+        if self.tally:
+            is_structure = self.tally.structures != 0
+            drawn["volume"] = ("chain", "draw", "label"), self.volumes[..., is_structure] * pair.patient.voxel_volume
+            drawn = drawn.assign_coords(label=self.tally.structures[is_structure].astype(np.int64))
+        statistics = {name: by_chain(name, column) for name, column in pd.DataFrame(self.statistics).items()}
+        record = {"pmjump_format": FORMAT_VERSION, "scale": self.scale, "finest": self.finest}
+        record |= {"shape": pair.lattice.shape, "spacing": pair.lattice.spacing, "placement": pair.placement.ravel()}
+        groups = {"posterior": drawn, "sample_stats": xr.Dataset(statistics, coords)}
+        groups |= {"best": point(self.fit.search.values), "sampled_mode": point(self.mode)}
+        return xr.DataTree.from_dict({"/": xr.Dataset(attrs=record), **groups})

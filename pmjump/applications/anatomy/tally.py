@@ -1,0 +1,58 @@
+"""Counting which labels land on each voxel over many maps, in memory that does not grow with the labels."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pmjump.ops.kernel import helper, kernel
+
+_SLOTS = 6
+
+
+@helper
+def _label_at(codes: NDArray, positions: NDArray, voxel: int, shift: NDArray, outside: int) -> int:
+    index = 0
+    for axis in range(codes.ndim):
+        place = positions[axis, voxel] + shift[axis] + np.float32(0.5)
+        if not 0 <= place < codes.shape[axis]:
+            return outside
+        index = index * codes.shape[axis] + int(place)
+    return codes.flat[index]
+
+
+@kernel
+def _count(codes: NDArray, positions: NDArray, shift: NDArray, outside: int, slots: NDArray, volumes: NDArray) -> None:
+    unshifted = np.zeros_like(shift)
+    for voxel in range(positions.shape[1]):
+        volumes[_label_at(codes, positions, voxel, unshifted, outside)] += 1
+        code = _label_at(codes, positions, voxel, shift, outside)
+        for slot in range(_SLOTS):
+            if slots[slot, voxel, 1] == 0 or slots[slot, voxel, 0] == code:
+                slots[slot, voxel, 0] = code
+                slots[slot, voxel, 1] += 1
+                break
+
+
+class Tally:
+    """Each voxel counts the first six labels that reach it."""
+
+    def __init__(self, labels: NDArray, structures: NDArray, shape: tuple[int, ...]) -> None:
+        self.codes = np.ascontiguousarray(np.searchsorted(structures, labels), np.uint16)
+        self.structures, self.shape, self.maps = structures, shape, 0
+        self.slots = np.zeros((_SLOTS, np.prod(shape), 2), np.uint16)
+
+    def add(self, positions: NDArray, shift: NDArray) -> NDArray:
+        """Count the labels at `positions` plus `shift`, and return each one's voxels at `positions` themselves."""
+        volumes, outside = np.zeros(len(self.structures), np.int64), int(np.searchsorted(self.structures, 0))
+        _count(
+            self.codes, positions.reshape(len(positions), -1), shift.astype(np.float32), outside, self.slots, volumes
+        )
+        self.maps += 1
+        return volumes
+
+    def probability(self, label: int) -> NDArray:
+        if label not in self.structures:
+            raise ValueError(f"The template has no label {label}. Its labels are {self.structures.tolist()}.")
+        code, counts = np.searchsorted(self.structures, label), np.zeros(self.slots.shape[1], np.uint16)
+        for slot in self.slots:
+            counts += (slot[:, 0] == code) * slot[:, 1]
+        return (counts / np.float32(self.maps)).reshape(self.shape)

@@ -1,0 +1,198 @@
+"""Linear interpolation of 2-D and 3-D fields at arbitrary positions, with its exact derivatives.
+
+Fields are (channels, *grid) and positions (axes, *any grid), in single precision. Beyond its edge a field keeps the
+edge's value.
+"""
+
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from numba import float32, int32, uint64
+from numpy.typing import NDArray
+from pytensor.gradient import grad_not_implemented
+from pytensor.graph import Apply
+
+from pmjump.ops.kernel import KernelOp, helper, kernel
+
+
+@helper
+def _cell(position: float, length: int) -> tuple[int, float, float]:
+    """The node below, the share of the way to the next, and 1 if the position is within the field."""
+    # Written so that NaN, which a wild proposal can bring, lands inside the array.
+    within = position if position > 0 else float32(0)
+    within = within if within < float32(length - 1) else float32(length - 1)
+    node = min(int32(within), int32(length - 2))
+    return uint64(node), within - float32(node), float32(within == position)
+
+
+@helper
+def _plane(values: NDArray, corner: int, stride: int, down: float, across: float) -> tuple[float, float, float]:
+    """The value in one cell of a plane, and its slopes down and across."""
+    upper, lower = values[corner], values[corner + stride]
+    upper_slope, lower_slope = values[corner + uint64(1)] - upper, values[corner + stride + uint64(1)] - lower
+    upper += across * upper_slope
+    slope_down = lower + across * lower_slope - upper
+    return upper + down * slope_down, slope_down, upper_slope + down * (lower_slope - upper_slope)
+
+
+@helper
+def _spread(totals: NDArray, corner: int, stride: int, down: float, across: float, amount: float) -> None:
+    lower = amount * down
+    upper = amount - lower
+    totals[corner] += upper - upper * across
+    totals[corner + uint64(1)] += upper * across
+    totals[corner + stride] += lower - lower * across
+    totals[corner + stride + uint64(1)] += lower * across
+
+
+@helper
+def _locate(field: NDArray, points: NDArray, point: int) -> tuple[int, tuple[float, ...], tuple[float, ...]]:
+    """A point's corner in the flat field; its shares along depth, rows and columns; and whether each is within."""
+    row, down, row_within = _cell(points[field.ndim - 3, point], field.shape[-2])
+    column, across, column_within = _cell(points[field.ndim - 2, point], field.shape[-1])
+    layer, deep, layer_within = uint64(0), float32(0), float32(0)
+    if field.ndim == 4:
+        layer, deep, layer_within = _cell(points[0, point], field.shape[1])
+    corner = (layer * uint64(field.shape[-2]) + row) * uint64(field.shape[-1]) + column
+    return corner, (deep, down, across), (layer_within, row_within, column_within)
+
+
+@helper
+def _rows(array: NDArray) -> NDArray:
+    return np.ascontiguousarray(array).reshape(len(array), -1)
+
+
+@helper
+def _sum(one: NDArray, other: NDArray) -> NDArray:
+    return (one.ravel() + other.ravel()).reshape(one.shape)
+
+
+@helper
+def _add(total: NDArray, term: NDArray) -> None:
+    totals, terms = total.ravel(), term.ravel()
+    for position in range(len(totals)):
+        totals[position] += terms[position]
+
+
+@kernel
+def interpolate(field: NDArray, positions: NDArray) -> NDArray:
+    values, points = _rows(field).ravel(), _rows(positions)
+    stride, area = uint64(field.shape[-1]), uint64(field.shape[-1] * field.shape[-2])
+    size, result = uint64(values.size // len(field)), np.empty((len(field), points.shape[1]), np.float32)
+    for point in range(points.shape[1]):
+        corner, (deep, down, across), _ = _locate(field, points, point)
+        for channel in range(len(field)):
+            value = _plane(values, corner, stride, down, across)[0]
+            if field.ndim == 4:
+                value += deep * (_plane(values, corner + area, stride, down, across)[0] - value)
+            result[channel, point] = value
+            corner += size
+    return result.reshape((len(field),) + positions.shape[1:])  # noqa: RUF005
+
+
+@helper
+def _pull_back(field: NDArray, positions: NDArray, cotangent: NDArray, of_field: NDArray | None) -> NDArray:
+    values, points, weights = _rows(field).ravel(), _rows(positions), _rows(cotangent)
+    stride, area = uint64(field.shape[-1]), uint64(field.shape[-1] * field.shape[-2])
+    size, of_points = uint64(values.size // len(field)), np.empty_like(points)
+    for point in range(points.shape[1]):
+        corner, (deep, down, across), within = _locate(field, points, point)
+        by_layer = by_row = by_column = float32(0)
+        for channel in range(len(field)):
+            weight = near = weights[channel, point]
+            value, slope_down, slope_across = _plane(values, corner, stride, down, across)
+            if field.ndim == 4:
+                far = weight * deep
+                near -= far
+                behind = _plane(values, corner + area, stride, down, across)
+                by_layer += weight * (behind[0] - value)
+                by_row += far * behind[1]
+                by_column += far * behind[2]
+                if of_field is not None:
+                    _spread(of_field, corner + area, stride, down, across, far)
+            by_row += near * slope_down
+            by_column += near * slope_across
+            if of_field is not None:
+                _spread(of_field, corner, stride, down, across, near)
+            corner += size
+        if field.ndim == 4:
+            of_points[0, point] = by_layer * within[0]
+        of_points[field.ndim - 3, point] = by_row * within[1]
+        of_points[field.ndim - 2, point] = by_column * within[2]
+    return of_points.reshape(positions.shape)
+
+
+@kernel
+def _pull_back_positions(field: NDArray, positions: NDArray, cotangent: NDArray) -> NDArray:
+    return _pull_back(field, positions, cotangent, None)
+
+
+@kernel
+def _pull_back_field(field: NDArray, positions: NDArray, cotangent: NDArray) -> NDArray:
+    of_field = np.zeros(field.size, np.float32)
+    _pull_back(field, positions, cotangent, of_field)
+    return of_field.reshape(field.shape)
+
+
+@kernel
+def _twice(shift: NDArray, indices: NDArray) -> NDArray:
+    result = interpolate(shift, _sum(indices, shift))
+    _add(result, shift)
+    return result
+
+
+@kernel
+def _pull_back_twice(shift: NDArray, indices: NDArray, cotangent: NDArray) -> NDArray:
+    total = cotangent.copy()
+    _add(total, _pull_back(shift, _sum(indices, shift), cotangent, total.ravel()))
+    return total
+
+
+class FieldOp(KernelOp):
+    """A kernel on single-precision fields, whose result is shaped like the input `like`."""
+
+    like = 0
+
+    def output_types(self, *inputs: Any) -> list[Any]:
+        return [pt.TensorType("float32", (None,) * inputs[0].ndim)]
+
+    def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
+        return [shapes[self.like]]
+
+
+class ResamplePositionsPullback(FieldOp):
+    run, input_dtypes, like = _pull_back_positions, ("float32",) * 3, 1
+
+
+class ResampleFieldPullback(FieldOp):
+    run, input_dtypes = _pull_back_field, ("float32",) * 3
+
+
+class Resample(FieldOp):
+    """`field` at `positions`."""
+
+    run, input_dtypes = interpolate, ("float32",) * 2
+
+    def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
+        return [(shapes[0][0], *shapes[1][1:])]
+
+    def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
+        # Apart, because a template needs only the second, which is much the cheaper.
+        return [ResampleFieldPullback()(*inputs, *cotangents), ResamplePositionsPullback()(*inputs, *cotangents)]
+
+
+class TwicePullback(FieldOp):
+    run, input_dtypes = _pull_back_twice, ("float32",) * 3
+
+
+class Twice(FieldOp):
+    """``shift + resample(shift, indices + shift)``: the displacement of a map applied twice."""
+
+    run, input_dtypes = _twice, ("float32",) * 2
+
+    def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
+        return [TwicePullback()(*inputs, *cotangents), grad_not_implemented(self, 1, inputs[1])]
+
+
+resample, twice = Resample(), Twice()
