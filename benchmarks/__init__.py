@@ -1,1 +1,6 @@
-"""Speed and accuracy beside peers. Run each from the repository's root with `python -m benchmarks.NAME`."""
+"""Accuracy and speed, beside peers."""
+
+import os
+from pathlib import Path
+
+DATA = Path(os.environ.get("PMJUMP_DATA", Path(__file__).parents[2] / "shared" / "data"))

@@ -5,7 +5,7 @@ import time
 from skimage.morphology import skeletonize
 
 import pmjump as pj
-from benchmarks.problems import DATA
+from benchmarks import DATA
 from pmjump.applications.micrographs.skeleton import centre_line_f1, centre_lines
 from pmjump.io.folders import named_images, required_companion
 from pmjump.io.images import read_image

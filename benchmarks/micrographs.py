@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 import pmjump as pj
-from benchmarks.problems import DATA
+from benchmarks import DATA
 from pmjump.applications.micrographs.intensity import normalised
 from pmjump.applications.micrographs.scoring import f1_score, matches
 from pmjump.applications.micrographs.starts import basins

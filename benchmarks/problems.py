@@ -1,16 +1,12 @@
 """The counting problems that the benchmarks and tests share."""
 
-import os
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
 import pmjump as pj
-
-DATA = Path(os.environ.get("PMJUMP_DATA", Path(__file__).parents[2] / "shared" / "data"))
+from benchmarks import DATA
 
 
 def read(name):

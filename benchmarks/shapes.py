@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 from skimage.transform import downscale_local_mean
 
 import pmjump as pj
-from benchmarks.problems import DATA
+from benchmarks import DATA
 
 OUTLINES = DATA / "outlines"
 

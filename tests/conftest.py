@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks.problems import DATA
+from benchmarks import DATA
 
 
 @pytest.fixture

@@ -13,7 +13,6 @@ from pmjump.ops.separable import separable
 _PATCH, _SHIFTS = {2: 2.5, 3: 1.5}, {2: range(-8, 9, 2), 3: range(-4, 5, 2)}
 # A flexible map can grow a lesion out of a normal structure, so a map of only this scale's modes is asked too.
 _STIFF_SCALE = 8.0
-_MOST_PIXELS = 700_000
 
 
 def _least_misfit(warped: NDArray, patient: NDArray, visible: NDArray) -> NDArray:
@@ -25,14 +24,14 @@ def _least_misfit(warped: NDArray, patient: NDArray, visible: NDArray) -> NDArra
     for shift in product(_SHIFTS[ndim], repeat=ndim):
         moved = padded[(slice(None), *(slice(margin + s, margin + s + n) for s, n in zip(shift, shape, strict=True)))]
         misfit = np.square(patient - moved).mean(axis=0, keepdims=True) * visible
-        np.minimum(least, separable(misfit, windows)[0], least)
+        np.minimum(least, separable(misfit, windows)[0], out=least)
     return least
 
 
 def abnormality(fit: Fit) -> NDArray:
     """The misfit that no normal deformation removes, as a share of the image's range of intensity."""
     shape, channels = fit.pair.patient.shape, len(fit.original.patient.image)
-    scale = max(1.0, (np.prod(shape) / _MOST_PIXELS) ** (1 / len(shape)))
+    scale = fit.summary_scale
     overlays = [fit.overlay(fit.template, scale, modes) for modes in (fit.search.scale, _STIFF_SCALE * scale)]
     flexible, stiff = (_least_misfit(o.warped[:channels], o.patient[:channels], o.visible) for o in overlays)
     return enlarged((flexible * stiff)[None] ** 0.25, shape)[0]

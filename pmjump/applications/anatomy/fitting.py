@@ -17,10 +17,13 @@ from pmjump.ops.resampling import interpolate
 from pmjump.steppers.cascade.search import Search
 
 _JUDGED_AT_SCALE = 4.0
+_MOST_SUMMARISED = 700_000
 # Unexplained shares of variance: above the first a shell is looked for, and above the second contrasts are unlike.
-_DOUBTFUL, _UNLIKE = 0.25, 0.55
-# Taking off a shell, or matching histograms, is kept if it leaves no more than this share of the misfit.
-_BETTER_PEELED, _BETTER_EQUALISED = 0.75, 0.6
+_DOUBTFUL, _UNLIKE = 0.4, 0.7
+# A shell is taken off if that leaves no more than this share of the misfit.
+_BETTER_PEELED = 0.8
+# Histograms are matched only if they are this far apart, since anatomy alone makes them differ a little.
+_BRIGHTNESS_GAP = 0.08
 _FREE_CONTRAST = {"gain_contrast": 0.02, "offset_weight": 0.0}
 _RESTAINED = {"gain_contrast": 0.05, "offset_weight": 0.02}
 # Windows that match worse than like images do are matching partly by chance, so they count for less.
@@ -41,8 +44,7 @@ class Fit:
         coarse = [scale for scale in scales if scale >= min(_JUDGED_AT_SCALE, scales[0])]
         self.finer = scales[len(coarse) :]
         self.search.run(coarse, starts=[{"translation": np.zeros(self.model.ndim)}])
-        overlay = self.overlay()
-        self.unexplained = overlay.unexplained(overlay.anatomy)
+        self.unexplained = self.overlay().unexplained()
 
     def load(self) -> dict[str, NDArray]:
         return self.model.load(self.pair, self.variation, **self.data)
@@ -50,6 +52,11 @@ class Fit:
     @property
     def template(self) -> NDArray:
         return self.data.get("template", self.pair.template.normalised)
+
+    @property
+    def summary_scale(self) -> float:
+        """The finest at which maps of misfit are quick to make."""
+        return max(1.0, (self.pair.patient.image[0].size / _MOST_SUMMARISED) ** (1 / self.model.ndim))
 
     def change(self, **data: Any) -> None:
         self.data |= data
@@ -91,9 +98,8 @@ def _peeled(fit: Fit) -> Iterator[Fit]:
 
 
 def _finish_alike(fit: Fit) -> Fit:
-    overlay, equalised = fit.overlay(), fit.overlay(scale=fit.search.scale / 2).equalised(fit.template)
-    if fit.overlay(equalised).misfit(overlay.anatomy) < _BETTER_EQUALISED * overlay.misfit(overlay.anatomy):
-        fit.change(template=equalised)
+    if (overlay := fit.overlay(scale=fit.search.scale / 2)).brightness_gap() > _BRIGHTNESS_GAP:
+        fit.change(template=overlay.equalised(fit.template))
         fit.search.run([fit.search.scale])
     fit.search.run(fit.finer)
     return fit

@@ -25,16 +25,21 @@ class Overlay:
     def anatomy(self) -> NDArray:
         return self.visible & (self.warped.max(axis=0) > _FOREGROUND)
 
-    def unexplained(self, where: NDArray) -> float:
-        """The share of the patient's variance that no positive gain and offset explain."""
+    def unexplained(self) -> float:
+        """The share of the patient's variance within the anatomy that no positive gain and offset explain."""
+        # The outline is left out if it can be, since it matches whatever the contrast.
+        interior = ndimage.binary_erosion(self.anatomy, iterations=2)
+        where = interior if 4 * interior.sum() > self.anatomy.sum() else self.anatomy
         if where.sum() < 3:
             return 1.0
         with np.errstate(all="ignore"):
             correlations = [np.corrcoef(*both)[0, 1] for both in self._channels(where)]
         return float(1 - np.mean(np.nan_to_num(correlations).clip(0) ** 2))
 
-    def misfit(self, where: NDArray) -> float:
-        return float(np.square(self.warped - self.patient)[:, where].sum())
+    def brightness_gap(self) -> float:
+        """How far apart the middles of the two histograms lie, in the channel in which they lie furthest."""
+        pairs = self._channels(self.anatomy) if self.anatomy.any() else []
+        return max((abs(np.diff(np.quantile(both, [0.4, 0.6, 0.8], axis=1)).mean()) for both in pairs), default=0.0)
 
     def unexplained_locally(self) -> float:
         """The same share in small windows, of either sign, averaged over those in which both images vary."""
@@ -53,8 +58,6 @@ class Overlay:
 
     def equalised(self, template: NDArray) -> NDArray:
         """`template` with the histogram that the patient has on the same anatomy."""
-        if not self.anatomy.any():
-            return template
         levels = np.linspace(0.01, 0.99, _KNOTS)
         curves = [[np.append(0, np.quantile(x, levels)) for x in both] for both in self._channels(self.anatomy)]
         return _through(template, curves)

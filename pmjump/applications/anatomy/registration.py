@@ -101,15 +101,16 @@ class Registration:
     @property
     def covariance(self) -> NDArray:
         """(axes, axes, *grid): of the error in `positions`."""
-        nodes, shape = self._drawn("covariance").covariance, self.positions.shape[1:]
-        return enlarged(nodes.reshape(-1, *nodes.shape[2:]), shape).reshape(*nodes.shape[:2], *shape)
+        spread, shape = self._drawn("covariance"), self.positions.shape[1:]
+        drawn = enlarged(np.concatenate(spread.covariance), shape).reshape(len(shape), len(shape), *shape)
+        return drawn + np.multiply.outer(spread.to_indices @ spread.to_indices.T, spread.unresolved**2)
 
     @cached_property
     def uncertainty(self) -> NDArray:
         """The root mean square error of the matching point, in the unit of the template's affine or spacing."""
-        matrix = self.fit.pair.template.affine[:-1, :-1]
-        variance = np.tensordot(matrix.T @ matrix, self._drawn("uncertainty").covariance)
-        return np.sqrt(enlarged(variance[None], self.positions.shape[1:])[0])
+        spread, to_world = self._drawn("uncertainty"), self.fit.pair.template.affine[:-1, :-1]
+        drawn = enlarged(np.tensordot(to_world.T @ to_world, spread.covariance)[None], self.positions.shape[1:])[0]
+        return np.sqrt(drawn + np.float32(np.square(to_world @ spread.to_indices).sum()) * spread.unresolved**2)
 
     def probability(self, label: int) -> NDArray:
         """The posterior probability that each pixel has this label."""

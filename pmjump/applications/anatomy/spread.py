@@ -11,6 +11,7 @@ from scipy import stats
 from pmjump.applications.anatomy.fitting import Fit
 from pmjump.applications.anatomy.pair import transformed
 from pmjump.applications.anatomy.tally import Tally
+from pmjump.applications.anatomy.unresolved import unresolved_error
 from pmjump.applications.progress import Progress
 from pmjump.io.archive import FORMAT_VERSION
 from pmjump.ops.lattice import enlarged
@@ -23,15 +24,9 @@ _TUNE = {2: 60, 3: 40}
 # Chains read the images at least twice reduced, and at no more than this many pixels or 1 / 128 of them.
 _MOST_PIXELS = {2: 16_000, 3: 40_000}
 # Neighbouring pixels share their errors, so a pixel counts as this much of an independent one.
-_EVIDENCE = 0.5
+_EVIDENCE = {2: 0.5, 3: 0.1}
 # Finer modes have many optima, one for each way to match the smallest structures, and chains would not mix.
 _FINEST_MODES = 8.0
-# The share of those modes' prior spread that is left as error.
-_UNRESOLVED = 0.5
-
-
-def _prior_spread(fit: Fit, scale: float) -> float:
-    return float(np.square(fit.search.target.prior_spreads(scale, fit.search.values)["local"][0]).sum())
 
 
 class Spread:
@@ -40,7 +35,9 @@ class Spread:
     Attributes
     ----------
     covariance
-        Of the map, as (axes, axes, *nodes).
+        Of the drawn maps, as (axes, axes, *nodes).
+    unresolved
+        At each pixel, the standard deviation of the finer modes' error, in the model's unit; `to_indices` converts it.
     volumes
         Each structure's voxels, as (chain, draw, structure), if the template has labels.
     """
@@ -50,8 +47,7 @@ class Spread:
         self.scale = max(2.0, (pixels / max(_MOST_PIXELS[ndim], pixels / 128)) ** (1 / ndim))
         self.finest = max(_FINEST_MODES, 2.5 * self.scale)
         fit.load()
-        unresolved = _UNRESOLVED * np.sqrt(_prior_spread(fit, 1.0) - _prior_spread(fit, self.finest))
-        self.jitter = unresolved * fit.pair.placement[:-1, :-1]
+        self.unresolved, self.to_indices = unresolved_error(fit, self.finest), fit.pair.placement[:-1, :-1]
         *chain_seeds, jitter_seed = np.random.SeedSequence(seed).spawn(CHAINS + 1)
         shifts = stats.qmc.MultivariateNormalQMC(
             np.zeros(ndim), engine=stats.qmc.Halton(ndim, rng=np.random.default_rng(jitter_seed))
@@ -67,15 +63,16 @@ class Spread:
             squares = squares + change[:, None] * change
             if self.tally:
                 moved = enlarged(change, positions.shape[1:])
-                volumes.append(self.tally.add(np.add(moved, positions, moved), self.jitter @ shift))
-        fixed = self.jitter @ self.jitter.T
-        self.covariance = np.asarray(squares) / (CHAINS * draws) + fixed.reshape(*fixed.shape, *[1] * ndim)
+                volumes.append(
+                    self.tally.add(np.add(moved, positions, moved), self.to_indices @ shift, self.unresolved)
+                )
+        self.covariance = np.asarray(squares) / (CHAINS * draws)
         self.volumes = np.reshape(volumes, (CHAINS, draws, -1))
 
     def _changes(self, seeds: list[np.random.SeedSequence], progress: Progress) -> Iterator[NDArray]:
         """How each draw's map differs from the mode of the model that is sampled."""
         fit, model = self.fit, self.fit.model
-        model.set(temperature=fit.data.get("temperature", 1.0) / (_EVIDENCE * self.scale**2))
+        model.set(temperature=fit.data.get("temperature", 1.0) / (_EVIDENCE[model.ndim] * self.scale**2))
         search = Search(fit.search.target, fit.search.values, fit.search.steps)
         search.polish(self.scale)
         self.mode, tune = search.values, _TUNE[model.ndim]

@@ -9,10 +9,10 @@ _SLOTS = 6
 
 
 @helper
-def _label_at(codes: NDArray, positions: NDArray, voxel: int, shift: NDArray, outside: int) -> int:
+def _label_at(codes: NDArray, positions: NDArray, voxel: int, shift: NDArray, length: float, outside: int) -> int:
     index = 0
     for axis in range(codes.ndim):
-        place = positions[axis, voxel] + shift[axis] + np.float32(0.5)
+        place = positions[axis, voxel] + length * shift[axis] + np.float32(0.5)
         if not 0 <= place < codes.shape[axis]:
             return outside
         index = index * codes.shape[axis] + int(place)
@@ -20,11 +20,12 @@ def _label_at(codes: NDArray, positions: NDArray, voxel: int, shift: NDArray, ou
 
 
 @kernel
-def _count(codes: NDArray, positions: NDArray, shift: NDArray, outside: int, slots: NDArray, volumes: NDArray) -> None:
-    unshifted = np.zeros_like(shift)
+def _count(
+    codes: NDArray, positions: NDArray, shift: NDArray, lengths: NDArray, outside: int, slots: NDArray, volumes: NDArray
+) -> None:
     for voxel in range(positions.shape[1]):
-        volumes[_label_at(codes, positions, voxel, unshifted, outside)] += 1
-        code = _label_at(codes, positions, voxel, shift, outside)
+        volumes[_label_at(codes, positions, voxel, shift, np.float32(0), outside)] += 1
+        code = _label_at(codes, positions, voxel, shift, lengths[voxel], outside)
         for slot in range(_SLOTS):
             if slots[slot, voxel, 1] == 0 or slots[slot, voxel, 0] == code:
                 slots[slot, voxel, 0] = code
@@ -40,11 +41,17 @@ class Tally:
         self.structures, self.shape, self.maps = structures, shape, 0
         self.slots = np.zeros((_SLOTS, np.prod(shape), 2), np.uint16)
 
-    def add(self, positions: NDArray, shift: NDArray) -> NDArray:
-        """Count the labels at `positions` plus `shift`, and return each one's voxels at `positions` themselves."""
+    def add(self, positions: NDArray, shift: NDArray, lengths: NDArray) -> NDArray:
+        """Count the labels at `positions` + `lengths` * `shift`; return each one's voxels at `positions` themselves."""
         volumes, outside = np.zeros(len(self.structures), np.int64), int(np.searchsorted(self.structures, 0))
         _count(
-            self.codes, positions.reshape(len(positions), -1), shift.astype(np.float32), outside, self.slots, volumes
+            self.codes,
+            positions.reshape(len(positions), -1),
+            shift.astype(np.float32),
+            lengths.ravel(),
+            outside,
+            self.slots,
+            volumes,
         )
         self.maps += 1
         return volumes
