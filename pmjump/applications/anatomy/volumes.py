@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import stats
 
 # In voxels. Two people's labels put the same boundary in slightly different places, which no image shows.
-_BOUNDARY_ERROR = {2: 0.19, 3: 0.12}
+_BOUNDARY_ERROR = {2: 0.22, 3: 0.12}
 _LEVEL = 0.9
 
 
