@@ -27,6 +27,10 @@ from .applications.micrographs.membranes import (
 from .applications.micrographs.model import MicrographModel as MicrographModel
 from .applications.micrographs.segment import Segmentation as Segmentation, segment as segment
 from .applications.micrographs.train import train as train
+from .applications.tracks.simulation import simulate_flights as simulate_flights
+from .applications.tracks.track import Tracking as Tracking, track as track
+from .distributions.aircraft import AIRCRAFT as AIRCRAFT, Mesh as Mesh
+from .distributions.arrays import ArraySnapshots as ArraySnapshots, SensorArray as SensorArray
 from .distributions.births import Births as Births
 from .distributions.capacity import SceneFullError as SceneFullError
 from .distributions.closed_curve import ClosedCurve as ClosedCurve
@@ -47,8 +51,10 @@ from .distributions.groups import (
     Translation as Translation,
 )
 from .distributions.jumps import Jump as Jump
+from .distributions.motions import RigidBodyMotion as RigidBodyMotion, SmoothMotion as SmoothMotion
 from .distributions.network_texture import NetworkTexture as NetworkTexture
 from .distributions.open_curve import OpenCurve as OpenCurve
+from .distributions.optics import Camera as Camera, OpticalImages as OpticalImages
 from .distributions.sensors import (
     ContrastSensor as ContrastSensor,
     GaussianSensor as GaussianSensor,
@@ -63,6 +69,7 @@ from .distributions.textures import (
     Texture as Texture,
 )
 from .distributions.traced_template import TracedTemplate as TracedTemplate
+from .distributions.track import Track as Track
 from .ops.polygons import outline_area as outline_area, outline_window as outline_window, overlap_area as overlap_area
 from .ops.regions import coverage as coverage, region_integral as region_integral
 from .ops.ribbons import ribbon as ribbon

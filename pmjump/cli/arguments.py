@@ -75,4 +75,11 @@ def parser() -> argparse.ArgumentParser:
     add("--with-channel", **several, nargs=2, metavar=("TEMPLATE", "PATIENT"), help="one more channel, such as T2")
     add("--stratum", **several, nargs="+", metavar="FILE", help="another template to choose from, and its labels")
     add("--ignore-origin", action="store_true", help="accept images that lie apart in space")
+
+    add = command("track", "detect and follow targets in an array's snapshots")
+    add("file", type=Path, metavar="FILE.npz", help="with y (steps, snapshots, elements), element_xy and dt_s")
+    add("--out", type=Path, required=True, metavar="DIR", help="the folder for the results")
+    add("--draws", type=_several, default=argparse.SUPPRESS, help="draws in each of the four chains")
+    add("--speed", type=_positive, default=0.01, help="typical change of u or v in a second (default 0.01)")
+    add("--mesh", **several, metavar="FILE", help="a type of target to recognise in the file's images")
     return top

@@ -73,3 +73,17 @@ def register(
         for note in result.notes:
             display.say(f"{name}: {note}")
     display.say(f"The results are in {files['out']}; start with overview.png")
+
+
+def track(display: Display, file: Path, out: Path, speed: float, mesh: list[Path], **options: Any) -> None:
+    from pmjump.applications.tracks.files import track_file
+
+    motion = pj.SmoothMotion().at_speed(speed)
+    result = track_file(file, out, meshes=mesh, motion=motion, progress=display.progress, **options)
+    for number, rows in result.tracks.groupby("track"):
+        kind = result.types.loc[number]
+        named = f", {kind.idxmax()} with probability {kind.max():.2f}" if len(kind) else ""
+        display.say(
+            f"track {number}: steps {rows['step'].min()} to {rows['step'].max()}, {rows['snr_db'].mean():.0f} dB{named}"
+        )
+    display.say(f"{'No track was found. ' * result.tracks.empty}The results are in {out}; start with tracks.png")

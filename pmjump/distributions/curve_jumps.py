@@ -14,6 +14,7 @@ from pmjump.distributions.closed_curve import ClosedCurveRV, CurveLaw
 from pmjump.distributions.footprint import Footprint
 from pmjump.distributions.jumps import Jump
 from pmjump.distributions.open_curve import OpenCurveRV, PathLaw
+from pmjump.distributions.sequences import redrawn
 from pmjump.ops.cutting import Resample
 from pmjump.ops.ribbons import active_part, lengths, points_around
 
@@ -41,10 +42,10 @@ def _growth(name: str, law: PathLaw) -> Jump:
         arcs, old = curve.arcs + 2 * longer - 1, law.innovations(curve[name])
         kept = pt.minimum(arcs, curve.arcs)
         is_new = np.arange(law.shape[0]) > pt.maximum(kept, 1)
-        log_jacobian = pt.where(is_new, law.log_volumes(fresh) - law.log_volumes(old), 0).sum()
+        restoring, log_jacobian = redrawn(is_new, old, fresh, law.log_volumes(old), law.log_volumes(fresh))
         # A turn of more than half a circle would not be read back as it was drawn.
         readable = pt.all(abs(fresh[:, 1]) * law.turning < np.pi)
-        undo = {"longer": 1 - longer, "fresh": pt.where(is_new[:, None], old, fresh)}
+        undo = {"longer": 1 - longer, "fresh": restoring}
         made = curve | {name: law.continued(curve[name], kept, fresh), "arcs": arcs}
         return [made], undo, pt.switch(readable, log_jacobian, -np.inf)
 

@@ -19,6 +19,11 @@ LARGEST_GROUP = 4
 type Mapped = Callable[..., tuple[Any, ...]]
 
 
+def object_arguments(function: Mapped, draws: Mapping[str, Any]) -> list[str]:
+    parameters = inspect.signature(function).parameters.values()
+    return [p.name for p in parameters if p.name not in draws and p.kind is not p.VAR_KEYWORD]
+
+
 @dataclass
 class Direction:
     """One half of a jump: the map, the draws that it starts from, and how many objects it takes."""
@@ -34,7 +39,7 @@ class Direction:
         columns: list[Column] = []
         for name, rv in auxiliary.items():
             columns.append(Column(name, columns[-1].stop if columns else 0, static_shape(rv, name), rv.dtype))
-        takes = sum(name not in auxiliary for name in inspect.signature(function).parameters)
+        takes = len(object_arguments(function, auxiliary))
         if takes > LARGEST_GROUP:
             raise ValueError(f"A jump may take at most {LARGEST_GROUP} objects, but this one takes {takes}.")
         return cls(function, draws, takes, Layout(tuple(columns)))

@@ -17,6 +17,7 @@ from pytensor.scalar.basic import ScalarOp, ScalarType
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 
+from pmjump.distributions.markers import Marker
 from pmjump.ops.kernel import digest_of_files
 
 
@@ -59,6 +60,9 @@ def fingerprint(inputs: Sequence[Variable], outputs: Sequence[Variable], context
 
     try:
         for node in toposort(outputs, blockers=inputs):
+            if isinstance(node.op, Marker):
+                names[node.outputs[0]] = name(node.inputs[0])
+                continue
             applied = _describe(node.op) + ",".join(map(name, node.inputs))
             for position, output in enumerate(node.outputs):
                 names[output] = sha256(f"{applied}{position}{output.type}".encode()).hexdigest()

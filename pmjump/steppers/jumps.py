@@ -1,6 +1,5 @@
 """The graph of a `Jump`, with its Jacobian derived."""
 
-import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,7 +7,7 @@ import pytensor.tensor as pt
 from pytensor.gradient import grad
 from pytensor.graph.basic import Variable
 
-from pmjump.distributions.jumps import Direction
+from pmjump.distributions.jumps import Direction, object_arguments
 from pmjump.distributions.layout import Column, Layout
 from pmjump.distributions.sums import Marked
 from pmjump.steppers.chart import Chart
@@ -23,7 +22,7 @@ def apply_direction(
     draws: Mapping[str, Any],
 ) -> tuple[list[dict[str, Variable]], dict[str, Variable], list[Variable]]:
     """Run a user's map, and check the form of what it returns."""
-    names = [name for name in inspect.signature(there.function).parameters if name not in draws]
+    names = object_arguments(there.function, draws)
     made, undo, *log_jacobian = there.function(
         **{name: Marked(marks) for name, marks in zip(names, objects, strict=True)}, **draws
     )

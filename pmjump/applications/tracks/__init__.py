@@ -1,0 +1,1 @@
+"""Detecting, following and recognising targets from array snapshots."""

@@ -1,0 +1,51 @@
+"""Simulated flights, as both sensors record them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pmjump.distributions.arrays import SensorArray
+from pmjump.distributions.motions import RigidBodyMotion
+from pmjump.distributions.optics import Camera
+from pmjump.distributions.track import Track
+
+_OVERHEAD = RigidBodyMotion(low=(-4e3, -4e3, 6e3), high=(4e3, 4e3, 9e3))
+
+
+def simulate_flights(
+    targets: int = 2,
+    steps: int = 60,
+    *,
+    snr_db: float = -10.0,
+    snapshots: int = 4,
+    dt_s: float = 1.0,
+    array: SensorArray | None = None,
+    camera: Camera | None = None,
+    image_noise: float = 1.0,
+    motion: RigidBodyMotion = _OVERHEAD,
+    seed: Any = 0,
+) -> dict[str, NDArray]:
+    """Flights from `motion` that each last at least half the recording. `np.savez` makes a file for `pmjump track`.
+
+    Returns
+    -------
+    `y`, `element_xy`, `wavelengths` and `dt_s`, from the paper's cross unless an `array` is given. With a `camera`, also
+    `images` and `pixel_m`. The truth is `states` (targets, steps, 6), `uv`, which is NaN where a target is absent, and
+    `types`.
+    """
+    rng, array, track = np.random.default_rng(seed), array or SensorArray.cross(), Track(steps, motion, dt_s)
+    marks = {
+        "first": rng.integers(0, steps // 4 + 1, targets),
+        "last": steps - 1 - rng.integers(0, steps // 4 + 1, targets),
+    }
+    marks["path"] = track.draw_paths(rng, *track.used(marks["first"], marks["last"]))
+    states, directions, present = track.states(marks), track.directions(marks), track.present(marks)
+    y = array.simulate(directions, present * 10 ** (snr_db / 10), snapshots, seed=rng)
+    recording = {"y": y[:, 0] if y.shape[1] == 1 else y, "element_xy": array.elements, "wavelengths": array.wavelengths}
+    recording |= {"dt_s": np.array(dt_s), "states": states, "uv": np.where(present[..., None], directions, np.nan)}
+    if camera is not None:
+        types = rng.integers(len(camera.templates), size=targets)
+        images = camera.simulate(states, present, types, image_noise, rng)
+        recording |= {"images": images, "pixel_m": np.array(camera.pixel), "types": types}
+    return recording

@@ -1,0 +1,101 @@
+"""From draws of a scene of tracks to one list of them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
+
+from pmjump.distributions.motions import RigidBodyMotion
+from pmjump.distributions.track import Track
+
+_CANDIDATE_DRAWS = 24
+_BEYOND = 12
+# A track that only passes near a listed one's continuation is second in line for it.
+_BEYOND_COST = 0.3
+
+
+@dataclass(frozen=True)
+class _Scene:
+    """`places` is (targets, steps, axes), in beamwidths."""
+
+    marks: dict[str, NDArray]
+    states: NDArray
+    directions: NDArray
+    present: NDArray
+    places: NDArray
+
+
+def _distance(one: _Scene, other: _Scene) -> float:
+    """Between two scenes, counting a step that a track has alone as a beamwidth's error."""
+    squares = np.minimum(np.square(one.places[:, None] - other.places).sum(axis=-1), 1)
+    savings = ((1 - squares) * one.present[:, None] * other.present).sum(axis=-1)
+    return (one.present.sum() + other.present.sum()) / 2 - savings[linear_sum_assignment(-savings)].sum()
+
+
+def _matches(reference: _Scene, scene: _Scene, near: NDArray) -> Iterator[tuple[int, int, int]]:
+    """Step by step, so that draws which swap two tails still agree on where the targets were."""
+    costs = (
+        np.square(reference.places[:, None] - scene.places).sum(axis=-1) + _BEYOND_COST * ~reference.present[:, None]
+    )
+    costs = np.where(near[:, None] & scene.present, np.minimum(costs, 1), 1)
+    for step in np.flatnonzero((costs < 1).any(axis=(0, 1))):
+        for listed, own in zip(*linear_sum_assignment(costs[..., step]), strict=True):
+            if costs[listed, own, step] < 1:
+                yield listed, step, own
+
+
+def list_tracks(
+    draws: Sequence[dict[str, NDArray]], track: Track, beamwidths: NDArray, types: Sequence[str]
+) -> pd.DataFrame:
+    """A row for each step at which a track is more likely present than not. The most typical draw names the tracks."""
+    scenes = []
+    for marks in draws:
+        directions = track.directions(marks)
+        scenes.append(_Scene(marks, track.states(marks), directions, track.present(marks), directions / beamwidths))
+    some = scenes[:: max(1, len(scenes) // _CANDIDATE_DRAWS)]
+    reference = min(some, key=lambda one: sum(_distance(one, other) for other in some))
+    near = track.present(
+        reference.marks | {"first": reference.marks["first"] - _BEYOND, "last": reference.marks["last"] + _BEYOND}
+    )
+    is_rigid = isinstance(track.motion, RigidBodyMotion)
+    rows = [
+        (
+            listed,
+            step,
+            *s.directions[own, step],
+            s.marks["snr_db"][own],
+            s.marks["type"][own] if types[1:] else 0,
+            *s.states[own, step, 3:],
+        )
+        for s in scenes
+        for listed, step, own in _matches(reference, s, near)
+    ]
+    angles = ["yaw", "pitch", "roll"] * is_rigid
+    seen = pd.DataFrame(
+        np.reshape(rows, (-1, 6 + len(angles))), columns=["track", "step", "u", "v", "snr_db", "type", *angles]
+    )
+    return _table(seen.astype({"track": int, "step": int}), len(scenes), track.dt, angles, types)
+
+
+def _table(seen: pd.DataFrame, draws: int, dt: float, angles: list[str], types: Sequence[str]) -> pd.DataFrame:
+    def mean(values: pd.Series | pd.DataFrame) -> pd.Series | pd.DataFrame:
+        return values.groupby([seen["track"], seen["step"]]).mean()
+
+    by_step = seen.groupby(["track", "step"])
+    table, off = by_step[["u", "v"]].mean(), seen[["u", "v"]] - by_step[["u", "v"]].transform("mean")
+    table[["u_sd", "v_sd"]] = np.sqrt(mean(off**2))
+    table["uv_correlation"] = (mean(off["u"] * off["v"]) / table["u_sd"] / table["v_sd"]).fillna(0)
+    table["probability"], table["snr_db"] = by_step.size() / draws, by_step["snr_db"].mean()
+    for angle in angles:
+        cosine, sine = mean(np.cos(seen[angle])), mean(np.sin(seen[angle]))
+        table[angle] = np.degrees(np.arctan2(sine, cosine))
+        table[f"{angle}_sd"] = np.degrees(np.sqrt(-2 * np.log(np.minimum(np.hypot(sine, cosine), 1))))
+    for number, name in enumerate(types):
+        table[f"type_{name}"] = mean(seen["type"] == number)
+    table = table[table["probability"] > 0.5].reset_index()
+    order = table.groupby("track")["step"].min().sort_values(kind="stable").index
+    table["track"] = table["track"].map({old: new for new, old in enumerate(order, start=1)}).astype(int)
+    return table.assign(time_s=table["step"] * dt).sort_values(["track", "step"], ignore_index=True)

@@ -1,0 +1,160 @@
+"""`track`: one posterior for how many targets there are, where, and of what type."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from pmjump.applications.progress import Progress, silent
+from pmjump.applications.tracks.beams import Beams, beamwidths
+from pmjump.applications.tracks.candidates import marks_of
+from pmjump.applications.tracks.model import MOST_TRACKS, Frames, build, flying, level_range
+from pmjump.applications.tracks.starts import Finder
+from pmjump.applications.tracks.summary import list_tracks
+from pmjump.distributions.arrays import SensorArray
+from pmjump.distributions.marks import Sampler
+from pmjump.distributions.motions import RigidBodyMotion, SmoothMotion
+from pmjump.distributions.optics import Camera, checked_frames
+from pmjump.distributions.track import Track
+from pmjump.io.archive import FORMAT_VERSION
+from pmjump.steppers.cascade.step import one_thread
+from pmjump.steppers.step_methods import JumpDiffusion
+
+CHAINS, MOST_DRAWS = 4, 10_000
+_TUNE, _MOVES, _MOVES_PER_TRACK = 30, 60, 50
+
+
+@dataclass(frozen=True)
+class Tracking:
+    """What `track` found.
+
+    Attributes
+    ----------
+    tracks
+        A row for each `track` and `step` at which it is more likely present than not: the direction cosines `u` and `v`,
+        their standard deviations and correlation, the `probability` of presence, and `snr_db` at an element. With images,
+        also `yaw`, `pitch` and `roll` in degrees with their deviations, and each type's probability.
+    posterior
+        The draws, for ArviZ. `present` is the number of targets at each step.
+    """
+
+    tracks: pd.DataFrame
+    posterior: xr.DataTree
+    beams: Beams
+
+    @property
+    def types(self) -> pd.DataFrame:
+        """The probability of each type, with a row for each track."""
+        return self.tracks.groupby("track").mean().filter(regex="^type_").rename(columns=lambda name: name[5:])
+
+
+def track(
+    y: Any,
+    element_xy: Any,
+    dt_s: float = 1.0,
+    *,
+    wavelengths: Any = 1.0,
+    images: Any = None,
+    camera: Camera | None = None,
+    motion: SmoothMotion | None = None,
+    flight: RigidBodyMotion | None = None,
+    draws: int = 60,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> Tracking:
+    """Detect and follow targets straight from an array's snapshots, and with images, recognise them.
+
+    Signal levels and the noise level are inferred.
+
+    Parameters
+    ----------
+    y
+        Complex snapshots, as (steps, snapshots, elements) or (steps, frequencies, snapshots, elements).
+    element_xy
+        (elements, 2): east and north, in the unit of `wavelengths`.
+    dt_s
+        Seconds between steps.
+    images, camera
+        Frames of shape (steps, rows, columns), and the `Camera` that took them; by default one with 1.5 m pixels that
+        knows the built-in aircraft.
+    motion, flight
+        The prior on directions, and the one that takes its place when there are images.
+    draws
+        In each of four chains.
+
+    Examples
+    --------
+    >>> flights = pj.simulate_flights(snr_db=-10)
+    >>> pj.track(flights["y"], flights["element_xy"], flights["dt_s"]).tracks
+    """
+    if np.ndim(element_xy) != 2 or np.shape(element_xy)[1] != 2:
+        raise ValueError(f"element_xy must have shape (elements, 2), not {np.shape(element_xy)}.")
+    if np.size(dt_s) != 1 or np.asarray(dt_s).dtype.kind not in "iuf" or not 0 < np.asarray(dt_s).item() < np.inf:
+        raise ValueError(f"dt_s must be one positive number of seconds, not {dt_s}.")
+    if not 2 <= draws <= MOST_DRAWS:
+        raise ValueError(f"draws must be from 2 to {MOST_DRAWS}, not {draws}.")
+    array, motion = SensorArray(element_xy, wavelengths), motion or SmoothMotion()
+    y = array.checked(y).astype(complex)
+    target = smooth = Track(len(y), motion, float(np.asarray(dt_s).item()))
+    frames, types = None, list[str]()
+    if images is not None:
+        camera = camera or Camera(shape=np.shape(images)[1:])
+        frames, types = Frames(camera, checked_frames(images, camera.shape)), [mesh.name for mesh in camera.templates]
+        if len(frames.images) != len(y) or (camera.aim is not None and np.shape(camera.aim) != (len(y), 2)):
+            raise ValueError(f"There must be one image, and one pair of any aims, for each of the {len(y)} steps.")
+        target = replace(smooth, motion=flight or RigidBodyMotion(), types=len(types))
+    with one_thread():
+        progress("searching, and compiling on first use", 0.0)
+        unit = np.mean(abs(y) ** 2, axis=(0, 2, 3))
+        y = y / np.sqrt(unit)[:, None, None]
+        finder = Finder(Beams(array, y, motion), smooth, motion, level_range(y))
+        start = marks_of(finder.find(MOST_TRACKS), smooth)
+        model = build(array, y, finder.noise, target, frames)
+        points, statistics = _sample(model, flying(start, smooth, target) if frames else start, draws, seed, progress)
+    scenes = [dict(model["tracks"].unpack(point["tracks"])) for point in points]
+    [level] = model.replace_rvs_by_values([model["noise"]])
+    read = Sampler([model.rvs_to_values[model["noise_z"]]], [level])
+    noise = np.array([read(None, point["noise_z"])[0] for point in points]) * unit
+    tree = _tree(scenes, noise, statistics, target)
+    return Tracking(list_tracks(scenes, target, np.minimum(beamwidths(array), 100), types), tree, finder.beams)
+
+
+def _sample(
+    model: Any, start: dict[str, NDArray], draws: int, seed: int, progress: Progress
+) -> tuple[list[Any], pd.DataFrame]:
+    step = JumpDiffusion(
+        model=model, initial_point=(point := model.initial_point() | {"tracks": model["tracks"].pack(**start)})
+    )
+    moves, rows = _MOVES + _MOVES_PER_TRACK * len(start["first"]), []
+    for chain, chain_seed in enumerate(np.random.SeedSequence(seed).spawn(CHAINS)):
+        for draw, row in enumerate(step.iterate(point, tune=_TUNE, draws=draws, seed=chain_seed, moves=moves)):
+            progress("sampling", (chain + draw / (_TUNE + draws)) / CHAINS)
+            rows += [row] * (draw >= _TUNE)
+    return [point for point, _ in rows], pd.DataFrame([statistics for _, statistics in rows])
+
+
+def _tree(scenes: list[dict[str, NDArray]], noise: NDArray, statistics: pd.DataFrame, target: Track) -> xr.DataTree:
+    def by_chain(values: Any, *axes: str) -> tuple[tuple[str, ...], NDArray]:
+        return ("chain", "draw", *axes), np.reshape(values, (CHAINS, -1, *np.shape(values)[1:]))
+
+    counts = np.array([len(scene["first"]) for scene in scenes])
+    variables = {"tracks_count": by_chain(counts), "noise": by_chain(noise, "frequency")}
+    variables["present"] = by_chain([target.present(scene).sum(axis=0) for scene in scenes], "step")
+    for name, mark in scenes[0].items():
+        padded = np.full((len(scenes), max(1, counts.max()), *mark.shape[1:]), np.nan, np.float32)
+        padded[np.arange(padded.shape[1]) < counts[:, None]] = np.concatenate([scene[name] for scene in scenes])
+        variables[f"tracks_{name}"] = by_chain(padded, "slot", *("knot", "channel")[: mark.ndim - 1])
+    coords = {"chain": np.arange(CHAINS), "draw": np.arange(len(scenes) // CHAINS)}
+    return xr.DataTree.from_dict(
+        {
+            "/": xr.Dataset(attrs={"pmjump_format": FORMAT_VERSION, "dt_s": target.dt, "motion": repr(target.motion)}),
+            "posterior": xr.Dataset(variables, coords),
+            "sample_stats": xr.Dataset(
+                {name: by_chain(column.to_numpy()) for name, column in statistics.items()}, coords
+            ),
+            "constant_data": xr.Dataset({"basis": (("step", "knot"), target.basis)}),
+        }
+    )
