@@ -1,11 +1,10 @@
-"""`track` on real flights and recordings: python -m benchmarks.tracks {flights [SEED SEED], noise, recordings, recognition}"""
+"""`track`: python -m benchmarks.tracks {flights [FIRST_SEED LAST_SEED], noise, recordings, recognition}"""
 
 import sys
 import time
 
 import numpy as np
 import pymc as pm
-import pytensor
 import pytensor.tensor as pt
 from scipy import special, stats
 from scipy.optimize import linear_sum_assignment
@@ -68,41 +67,40 @@ def radar():
     return np.degrees(np.arcsin(tracks["u"].to_numpy())), tracks["snr_db"].to_numpy()
 
 
-def sources_model(array, y, faintest_db=-9.0):
-    """Sources that stand still. Echoes count as noise, so a source must be within `faintest_db` of it."""
+def sources_model(array, y, dynamic_range_db):
+    """Sources that stand still in a room, whose echoes carry a third of the power."""
     with pm.Model() as model:
-        marks = {
-            "x": pm.Uniform.dist(-0.3, 1.3),
-            "y": pm.Uniform.dist(0.15, 1.2),
-            "snr_db": pm.Uniform.dist(faintest_db, 20),
-        }
+        marks = {"x": pm.Uniform.dist(0.15, 1.2), "y": pm.Uniform.dist(-0.2, 1.1), "snr_db": pm.Uniform.dist(-20, 0)}
         sources = pj.Scene("sources", pm.Poisson.dist(2), marks).marks
-        noise = pm.LogNormal("noise", -0.5, 1, initval=0.5) * pytensor.shared(np.mean(abs(y) ** 2, axis=(0, 2, 3)))
+        noise = array.noise_floor(np.mean(abs(y) ** 2, axis=(0, 2, 3)), dynamic_range_db)
         positions = pt.stack([sources.x, sources.y], axis=-1)[:, None]
         pj.ArraySnapshots("heard", array, positions, 10 ** (sources.snr_db[:, None] / 10), noise, observed=y)
     return model
 
 
-def recordings(seed=1, trials=6):
+def recordings(seed=1, trials=10, dynamic_range_db=10):
     print("radar: degrees {} at {} dB".format(*np.round(radar(), 2)))
     room, rng = np.load(DATA / "tracks/microphones_nine_sources.npz"), np.random.default_rng(seed)
     array = pj.SensorArray(room["mic_xy"], 340 / room["freq_hz"], near_field=True)
     responses = room["h"] / np.sqrt(np.mean(abs(room["h"]) ** 2, axis=(1, 2), keepdims=True))
-    for count in np.repeat([1, 2, 3], trials):
-        chosen = rng.choice(9, count, replace=False)
-        signals = rng.normal(size=(count, len(room["freq_hz"]), 4, 2)) @ [1, 1j]
-        model = sources_model(array, np.einsum("kfp,kfl->flp", responses[chosen], signals)[None])
-        point = model.initial_point()
-        *_, (last, _) = pj.JumpDiffusion(model=model, initial_point=point).iterate(
-            point, tune=150, draws=10, seed=rng, moves=150
-        )
-        found = model["sources"].unpack(last["sources"])
-        distances = np.linalg.norm(room["source_xy"][chosen, None] - np.column_stack([found.x, found.y]), axis=-1)
+    for count in (1, 2, 3):
+        counts, errors = [], []
+        for _ in range(trials):
+            chosen = rng.choice(9, count, replace=False)
+            signals = rng.normal(size=(count, len(room["freq_hz"]), 8, 2)) @ [1, 1j]
+            model = sources_model(array, np.einsum("kfp,kfl->flp", responses[chosen], signals)[None], dynamic_range_db)
+            point = model.initial_point()
+            chain = pj.JumpDiffusion(model=model, initial_point=point).iterate(
+                point, tune=80, draws=30, seed=rng, moves=150
+            )
+            scenes = [model["sources"].unpack(value["sources"]) for value, _ in list(chain)[80:]]
+            counts.append(int(stats.mode([len(scene.x) for scene in scenes]).mode))
+            distances = [
+                np.linalg.norm(room["source_xy"][chosen, None] - np.column_stack([s.x, s.y]), axis=-1) for s in scenes
+            ]
+            errors.append(np.median([d[linear_sum_assignment(d)].max() for d in distances if d.size]))
         print(
-            f"{count} sources, {len(found.x)} found; cm off",
-            (100 * distances[linear_sum_assignment(distances)]).round(),
-            found.snr_db.round(1),
-            flush=True,
+            f"{count} sources: found {counts}; the worst is off by {np.round(np.multiply(100, errors))} cm", flush=True
         )
 
 

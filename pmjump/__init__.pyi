@@ -27,8 +27,10 @@ from .applications.micrographs.membranes import (
 from .applications.micrographs.model import MicrographModel as MicrographModel
 from .applications.micrographs.segment import Segmentation as Segmentation, segment as segment
 from .applications.micrographs.train import train as train
+from .applications.resumable import sample_to_disk as sample_to_disk
 from .applications.tracks.simulation import simulate_flights as simulate_flights
 from .applications.tracks.track import Tracking as Tracking, track as track
+from .applications.workers import Workers as Workers
 from .distributions.aircraft import AIRCRAFT as AIRCRAFT, Mesh as Mesh
 from .distributions.arrays import ArraySnapshots as ArraySnapshots, SensorArray as SensorArray
 from .distributions.births import Births as Births

@@ -1,6 +1,4 @@
-"""`python -m pmjump` is the `pmjump` command."""
-
-from pmjump.cli.main import main
+from pmjump.cli.main import run
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    run()

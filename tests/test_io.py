@@ -8,7 +8,7 @@ import tifffile
 
 from pmjump.io.archive import read_archive, write_archive
 from pmjump.io.atomic import replacing
-from pmjump.io.images import read_image, read_labels
+from pmjump.io.images import Choice, read_image, read_labels
 from pmjump.io.tables import replace_rows, require_columns
 
 GREY = np.random.default_rng(0).integers(0, 255, (20, 30), dtype=np.uint8)
@@ -36,7 +36,7 @@ def test_pixel_size_and_channels_of_an_imagej_tiff(tmp_path):
     tifffile.imwrite(
         tmp_path / "a.tif", np.array([GREY, GREY // 2]), imagej=True, resolution=(0.01, 0.01), metadata=metadata
     )
-    image = read_image(tmp_path / "a.tif", channel=1)
+    image = read_image(tmp_path / "a.tif", Choice(channel=1))
     assert image.pixel_size == pytest.approx(0.1)
     np.testing.assert_array_equal(image.pixels, GREY // 2)
 

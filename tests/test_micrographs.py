@@ -127,7 +127,7 @@ class TestSegment:
             (np.full((20, 20), np.nan), "400 NaN"),
             (np.zeros((20, 20, 3)), "Choose one plane"),
             (np.zeros(20), "shape"),
-            (np.broadcast_to(0, (5000, 5000)), "limit"),
+            (np.broadcast_to(0, (20_000, 20_000)), "limit"),
         ],
     )
     def test_a_bad_image_is_refused(self, model, image, message):

@@ -33,10 +33,25 @@ def parser() -> argparse.ArgumentParser:
         add("--seed", type=_natural, default=0, help="the same seed gives the same results (default 0)")
         if name in ("train", "segment", "trace"):
             add("--channel", type=_natural, help="use only this channel, counted from 0")
+            add("--plane", type=_natural, help="the plane of a stack to use, counted from 0")
+        if name in ("train", "segment", "trace", "register"):
+            add(
+                "--device",
+                choices=("cpu", "gpu", "jax"),
+                help="where networks and registration run; jax is any device that JAX finds",
+            )
+        if name in ("segment", "register"):
+            add(
+                "--workers",
+                type=_at_least(int, 1, "1 or more"),
+                metavar="N",
+                help="processes; by default one for each core",
+            )
+            add("--scheduler", metavar="ADDRESS", help="use the workers of this Dask scheduler instead")
         if name != "demo":
             add("--overwrite", action="store_true", help="replace files that would otherwise be kept")
         if name in ("train", "segment"):
-            add("--pixel-size", type=_positive, metavar="UM", help="in micrometres; by default, what a TIFF states")
+            add("--pixel-size", type=_positive, metavar="UM", help="in micrometres; by default, what the file states")
         return add
 
     add = command("demo", "segment a simulated micrograph and a photograph of coins")
@@ -55,6 +70,7 @@ def parser() -> argparse.ArgumentParser:
     add("--model", type=Path, help="from pmjump train; without one, objects must stand out by brightness")
     add("--diameter", type=_positive, metavar="PIXELS", help="of a typical object")
     add("--draws", type=_several, default=argparse.SUPPRESS, help="draws in each of the four chains")
+    add("--tile", type=_at_least(int, 64, "64 or more"), metavar="PIXELS", help="the side of a tile; chosen by default")
     add("--animate", action="store_true", help="also write NAME_chain.gif")
 
     add = command("trace", "find the centre lines of membranes")
@@ -81,5 +97,13 @@ def parser() -> argparse.ArgumentParser:
     add("--out", type=Path, required=True, metavar="DIR", help="the folder for the results")
     add("--draws", type=_several, default=argparse.SUPPRESS, help="draws in each of the four chains")
     add("--speed", type=_positive, default=0.01, help="typical change of u or v in a second (default 0.01)")
+    add(
+        "--dynamic-range",
+        dest="dynamic_range_db",
+        type=_positive,
+        default=argparse.SUPPRESS,
+        metavar="DB",
+        help="sources this far below the total are calibration errors (default 27)",
+    )
     add("--mesh", **several, metavar="FILE", help="a type of target to recognise in the file's images")
     return top

@@ -1,10 +1,20 @@
 """Progress bars on the terminal, and results as plain lines."""
 
 import sys
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+
+class ReportedError(RuntimeError):
+    """Its causes are printed already."""
+
+
+def printable(line: str) -> str:
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
 
 
 class Display:
@@ -27,4 +37,19 @@ class Display:
         self.bars.update(self.task, description=stage, total=1.0, completed=min(share, 0.999))
 
     def say(self, line: str) -> None:
-        print("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line), flush=True)
+        print(printable(line), flush=True)
+
+    def report(self, outcomes: Iterable[tuple[str, str | Exception]], out: Path) -> None:
+        """Say how each file of a batch went, and raise if any failed."""
+        failed, finished = dict[str, Exception](), set[str]()
+        for name, outcome in outcomes:
+            if isinstance(outcome, Exception):
+                failed[name] = outcome
+                print(printable(f"pmjump: {name}: {outcome}"), file=sys.stderr, flush=True)
+            else:
+                finished.add(name)
+                self.say(f"{name}: {outcome}")
+        if finished:
+            self.say(f"The results are in {out}")
+        if failed:
+            raise ReportedError(f"{len(failed)} of {len(failed) + len(finished)} files failed." if finished else "")

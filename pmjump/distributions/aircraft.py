@@ -62,7 +62,7 @@ def _aircraft(name: str, length: float, *wings: tuple[float, float, float, float
     """A spindle with a fin, and wings given as the root's front and chord, the tip's front and chord, and the span."""
     nose, waist = length / 2, length / 22
     ring = [(length / 8, waist * y, waist * z) for y, z in ((1, 0), (0, 1), (-1, 0), (0, -1))]
-    triangles = [[(end, 0, 0), ring[k - 1], ring[k]] for end in (nose, -nose) for k in range(4)]
+    triangles: list[Any] = [[(end, 0, 0), ring[k - 1], ring[k]] for end in (nose, -nose) for k in range(4)]
     triangles.append([(-0.6 * nose, 0, 0), (-nose, 0, 0), (-nose, 0, 0.4 * nose)])
     for root, chord, tip, tip_chord, span in wings:
         for side in (span / 2, -span / 2):

@@ -59,7 +59,7 @@ class SensorArray:
     def simulate(
         self, positions: ArrayLike, snr: ArrayLike, snapshots: int = 4, noise: Any = 1.0, seed: Any = None
     ) -> NDArray:
-        """Complex snapshots, as (steps, frequencies, snapshots, elements). The arguments are those of `ArraySnapshots`."""
+        """Complex snapshots, as (steps, frequencies, snapshots, elements), from what `ArraySnapshots` takes."""
         rng, heard = np.random.default_rng(seed), self.response(np.nan_to_num(positions))
 
         def circular(*shape: int) -> NDArray:
@@ -70,6 +70,13 @@ class SensorArray:
         )
         clean = np.einsum("ktfl,ktfp->tflp", signals, heard)
         return (clean + circular(*clean.shape)) * np.sqrt(np.reshape(noise, (-1, 1, 1)))
+
+    def noise_floor(self, power: Any, dynamic_range_db: float) -> Any:
+        """The noise that hides sources more than `dynamic_range_db` below the signals' total `power` at an element.
+
+        Errors of calibration, and echoes, look like such sources. With this much noise they are not counted.
+        """
+        return power * len(self.elements) * 10 ** (-dynamic_range_db / 10)
 
     def checked(self, y: ArrayLike) -> NDArray:
         """Snapshots as (steps, frequencies, snapshots, elements)."""
@@ -100,7 +107,7 @@ def as_parts(y: NDArray) -> NDArray:
 @dataclass(frozen=True, eq=False)
 class _Listening:
     array: SensorArray
-    shape: ClassVar = (None,) * 5
+    shape: ClassVar[Any] = (None,) * 5
 
     def draw(self, rng: np.random.Generator, size: int, *parameters: NDArray) -> NDArray:
         positions, snr, noise, snapshots = parameters

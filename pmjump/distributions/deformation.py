@@ -120,8 +120,8 @@ class Deformation:
         for matrix, shift in maps:
             total, offset = (total, offset) if matrix is None else (pt.dot(matrix, total), pt.dot(matrix, offset))
             offset = offset + shift
-        moved = pt.dot(total.astype("float32"), points.reshape((self.grid.ndim, -1)))
-        return moved.reshape(points.shape, ndim=points.ndim) + self.grid.column(offset)
+        terms = (self.grid.column(total[:, axis]) * points[axis] for axis in range(self.grid.ndim))
+        return pt.add(self.grid.column(offset), *terms)
 
     def _at(self, points: Any, direction: int) -> Any:
         field = pt.shape_padright(pt.as_tensor(points).T.astype("float32"), self.grid.ndim - 1)

@@ -54,7 +54,7 @@ class Camera:
         return np.array([mesh.cloud(points) for mesh in self.templates]) / self.pixel ** np.array([1, 1, 1, 2])
 
     def images(self, states: Any, present: Any, types: Any) -> Any:
-        """The graph of the frames, as (steps, rows, columns), for `RigidBodyMotion` states of shape (targets, steps, 6)."""
+        """The graph of the frames, as (steps, rows, columns), for rigid states of shape (targets, steps, 6)."""
         states, present = pt.as_tensor(states), pt.as_tensor(present)
         distance = pt.sqrt((states[..., :3] ** 2).sum(axis=-1))
         u, v, w = (states[..., axis] / distance for axis in range(3))

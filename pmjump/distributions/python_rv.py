@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any, Protocol
+from typing import Any
 
 import numba
 import numpy as np
@@ -13,16 +13,9 @@ from pytensor.link.numba.dispatch.random import numba_core_rv_funcify
 from pytensor.tensor.random.op import RandomVariable
 
 
-class Law(Protocol):
-    """What a `PythonRV` stands for."""
-
-    @property
-    def shape(self) -> Sequence[int]: ...
-
-    def draw(self, rng: np.random.Generator, size: int, *parameters: NDArray) -> NDArray: ...
-
-
 class PythonRV(RandomVariable):
+    """Its `law` has a `shape`, and a method ``draw(rng, size, *parameters)``."""
+
     __props__ = (*RandomVariable.__props__, "law")
 
     def __init__(self, law: Any, **kwargs: Any) -> None:
@@ -30,7 +23,7 @@ class PythonRV(RandomVariable):
         super().__init__(**kwargs)
 
     @classmethod
-    def create(cls, law: Law, parameters: Sequence[Any]) -> Any:
+    def create(cls, law: Any, parameters: Sequence[Any]) -> Any:
         def axes(prefix: str, ndim: int) -> str:
             return "(" + ",".join(f"{prefix}{axis}" for axis in range(ndim)) + ")"
 

@@ -33,8 +33,8 @@ class Track:
 
     The marks are the `first` and `last` steps at which it is present, its `path`, and its `type` if there are
     several. The path is the knots of a quadratic spline over the whole recording. Those that the target's life uses
-    follow `motion`; the others are spare, and continue them at random. Every prior is normalised. `JumpDiffusion` grows,
-    shrinks, joins and breaks tracks, swaps their tails, and changes their type.
+    follow `motion`; the others are spare, and continue them at random. Every prior is normalised. `JumpDiffusion`
+    grows, shrinks, joins and breaks tracks, swaps their tails, and changes their type.
 
     Parameters
     ----------
@@ -111,6 +111,8 @@ class Track:
         numbers = [_as_data(number) for number in self.motion.numbers(self.spacing * self.dt)]
 
         def last(first: Any) -> Any:
+            # A proposal may put it outside the recording, where its own prior refuses it.
+            first = pt.clip(first, 0, data["steps"][-1])
             stays = pt.exp(data["log_staying"] * pt.maximum(data["steps"] - first, 0))
             return pm.Categorical.dist(pt.where(data["steps"] >= first, stays * data["leaving"], 0))
 
@@ -121,7 +123,7 @@ class Track:
         return others | kind | {"first": pm.Categorical.dist(data["arrivals"]), "last": last, "path": path}
 
     def states(self, marks: Any) -> Any:
-        """(targets, steps, channels), from a scene's `marks` or from arrays of them. Outside a life they mean nothing."""
+        """(targets, steps, channels), from a scene's `marks` or arrays of them. Outside a life they are idle."""
         path = marks["path"]
         if isinstance(path, np.ndarray):
             return self.basis @ path

@@ -91,7 +91,7 @@ class _Moves:
         return Jump(exchange, auxiliary={"step": self._some_step()})
 
     def breakage(self, others: dict[str, Variable]) -> Jump:
-        """A track breaks after a step, and goes on as another after a gap that is short enough for them to share a knot."""
+        """A track breaks after a step, and goes on as another after a gap so short that they share a knot."""
         count, index = self.track.shape[0], self._index[:, None]
 
         def seam(step: Variable, resumes: Variable) -> tuple[Variable, Variable, Variable]:

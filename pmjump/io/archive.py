@@ -1,4 +1,4 @@
-"""Stored models: a NumPy archive of named arrays, with a JSON header and no pickle."""
+"""Stored models and checkpoints: a NumPy archive of named arrays, with a JSON header and no pickle."""
 
 import json
 import zipfile
@@ -14,13 +14,15 @@ from pmjump.io.atomic import replacing
 FORMAT_VERSION = 1
 
 
-def write_archive(path: Path, header: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
+def write_archive(path: Path, header: Mapping[str, Any], arrays: Mapping[str, Any], compressed: bool = True) -> None:
     with replacing(path) as partial, partial.open("wb") as file:
         text = json.dumps({"pmjump_format": FORMAT_VERSION, **header})
-        np.savez_compressed(file, allow_pickle=False, header=text, **arrays)
+        (np.savez_compressed if compressed else np.savez)(file, allow_pickle=False, header=text, **arrays)
 
 
-def read_archive(path: Path) -> tuple[dict[str, Any], dict[str, NDArray]]:
+def read_archive(
+    path: Path, kind: str = "a model from pmjump train", remedy: str = "Train it again."
+) -> tuple[dict[str, Any], dict[str, NDArray]]:
     if not path.is_file():
         raise FileNotFoundError(f"The model {path} does not exist. Check the path, or make one with pmjump train.")
     try:
@@ -29,7 +31,7 @@ def read_archive(path: Path) -> tuple[dict[str, Any], dict[str, NDArray]]:
         header = json.loads(arrays.pop("header").item())
         version = header["pmjump_format"]
     except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        raise ValueError(f"{path} is not a model from pmjump train, or it is damaged. Train it again.") from error
+        raise ValueError(f"{path} is not {kind}, or it is damaged. {remedy}") from error
     if version > FORMAT_VERSION:
         raise ValueError(f"{path} has format {version}, but this pmjump reads up to {FORMAT_VERSION}. Upgrade pmjump.")
     return header, arrays

@@ -1,11 +1,12 @@
 """Which files belong together: NAME.png, and beside it NAME_labels.*, NAME_prob.* and the like."""
 
 import os
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from pmjump.io.images import SUFFIXES
+from pmjump.io.formats import READERS, split_name
 
 _ROLES = (
     "labels",
@@ -19,17 +20,27 @@ _ROLES = (
     "overlay",
     "probability",
     "restored",
+    "rois",
 )
 
 
-def images_in(folder: Path) -> list[Path]:
+def _stem(path: Path) -> str:
+    # One name can be spelt with whole accented letters or with separate accents, as macOS does.
+    return unicodedata.normalize("NFC", split_name(path)[0])
+
+
+def images_in(folder: Path, also: tuple[str, ...] = ()) -> list[Path]:
     if not folder.is_dir():
         raise FileNotFoundError(f"{folder} is not a folder. Check the path.")
-    return sorted(p for p in folder.iterdir() if p.suffix.lower() in SUFFIXES and not p.name.startswith("."))
+    return sorted(p for p in folder.iterdir() if split_name(p)[1] in (*READERS, *also) and not p.name.startswith("."))
 
 
 def companion(image: Path, role: str) -> Path | None:
-    found = [path for path in images_in(image.parent) if path.stem == f"{image.stem}_{role}"]
+    found = [
+        path
+        for path in images_in(image.parent, (".zip",) * (role == "labels"))
+        if _stem(path) == f"{_stem(image)}_{role}"
+    ]
     if len(found) > 1:
         raise ValueError(f"Both {found[0]} and {found[1]} could be the {role} of {image.name}. Move one away.")
     return found[0] if found else None
@@ -37,13 +48,13 @@ def companion(image: Path, role: str) -> Path | None:
 
 def required_companion(image: Path, role: str) -> Path:
     if (found := companion(image, role)) is None:
-        raise FileNotFoundError(f"{image} needs a file {image.stem}_{role}.png, or .tif, beside it.")
+        raise FileNotFoundError(f"{image} needs a file {_stem(image)}_{role}.png, or .tif, beside it.")
     return found
 
 
 def without_companions(paths: Sequence[Path]) -> list[Path]:
-    taken = {(path.parent, f"{path.stem}_{role}") for path in paths for role in _ROLES}
-    return [path for path in paths if (path.parent, path.stem) not in taken]
+    taken = {(path.parent, f"{_stem(path)}_{role}") for path in paths for role in _ROLES}
+    return [path for path in paths if (path.parent, _stem(path)) not in taken]
 
 
 def output_names(paths: Sequence[Path]) -> list[str]:
@@ -51,11 +62,14 @@ def output_names(paths: Sequence[Path]) -> list[str]:
     paths = [Path(os.path.abspath(path)) for path in paths]
     names = []
     for path in paths:
-        alike = [other for other in paths if other.stem.casefold() == path.stem.casefold()]
+        alike = [other for other in paths if _stem(other).casefold() == _stem(path).casefold()]
         folder = path.parent.relative_to(os.path.commonpath([other.parent for other in alike]))
-        names.append((folder / path.stem).as_posix())
+        names.append((folder / _stem(path)).as_posix())
     uses = Counter(name.casefold() for name in names)
-    return [name + path.suffix if uses[name.casefold()] > 1 else name for name, path in zip(names, paths, strict=True)]
+    return [
+        name + path.name[len(split_name(path)[0]) :] if uses[name.casefold()] > 1 else name
+        for name, path in zip(names, paths, strict=True)
+    ]
 
 
 def named_images(inputs: Sequence[Path]) -> dict[str, Path]:

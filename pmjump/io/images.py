@@ -1,20 +1,23 @@
 """Image files: micrographs, their labels and probability maps."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-import imageio.v3 as iio
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
 from skimage.measure import label as connected_pieces
 from skimage.util import img_as_float
 
-LARGEST_IMAGE = 4096 * 4096
-_TIFF = (".tif", ".tiff")
-SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".npy", *_TIFF)
-_MICROMETRES = {"nm": 1e-3, "um": 1.0, "µm": 1.0, "\\u00B5m": 1.0, "micron": 1.0, "microns": 1.0, "mm": 1e3}
+from pmjump.io.formats import READERS, Stored, split_name
+from pmjump.io.rois import read_rois
+
 UNLABELLED_16_BIT = 65535
+_MOST_CHANNELS = 8
+
+# A damaged file raises an error, which says the same in one line.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
 @dataclass(frozen=True)
@@ -25,80 +28,89 @@ class Image:
     pixel_size: float | None
 
 
-def _require_size(shape: tuple[int, ...]) -> None:
-    if np.prod(sorted(shape)[-2:]) > LARGEST_IMAGE or np.prod(shape) > 8 * LARGEST_IMAGE:
-        raise ValueError(f"its shape {shape} is past the limit of 4096 x 4096 pixels; cut it into parts")
+@dataclass(frozen=True)
+class Choice:
+    """Which channel, and which plane of a stack, counted from 0."""
+
+    channel: int | None = None
+    plane: int | None = None
 
 
-def _read_tiff(path: Path) -> Image:
-    with tifffile.TiffFile(path) as file:
-        series = file.series[0]
-        _require_size(series.shape)
-        pixels, page = series.asarray(), series.keyframe
-        if len(series.axes) == 3 and series.axes[0] in "CS":
-            pixels = np.moveaxis(pixels, 0, -1)
-        micrometres = _MICROMETRES.get((file.imagej_metadata or {}).get("unit", ""))
-        if micrometres is None and page.resolutionunit == tifffile.RESUNIT.CENTIMETER:
-            micrometres = 1e4
-        across, down = page.resolution
-        return Image(
-            pixels, micrometres / across if micrometres and across and np.isclose(across, down, rtol=0.01) else None
-        )
+_ALL = Choice()
 
 
-def _read(path: Path, keep_palette: bool = False) -> Image:
+def _read(path: Path, keep_palette: bool) -> Stored:
     if not path.is_file():
         raise FileNotFoundError(f"{path} does not exist. Check the path.")
+    if (reader := READERS.get(split_name(path)[1])) is None:
+        raise ValueError(f"{path} is not named as an image. The formats are {', '.join(READERS)}.")
     try:
-        if path.suffix.lower() in _TIFF:
-            return _read_tiff(path)
-        if path.suffix.lower() == ".npy":
-            pixels = np.load(path, mmap_mode="r")
-            _require_size(pixels.shape)
-            return Image(np.array(pixels), None)
-        with iio.imopen(path, "r", plugin="pillow") as file:
-            _require_size(file.properties(index=0).shape)
-            indexed = keep_palette and file.metadata(index=0)["mode"] == "P"
-            return Image(iio.imread(path, plugin="pillow", index=0, mode="P" if indexed else None), None)
+        return reader(path, keep_palette)
     except Exception as error:
-        raise ValueError(f"{path} cannot be read as an image: {error}. Formats: {', '.join(SUFFIXES)}.") from error
-
-
-def _plain(path: Path, pixels: NDArray) -> NDArray:
-    """Without a constant alpha channel, and as one channel if all are equal."""
-    pixels = np.squeeze(pixels)
-    if pixels.dtype.kind not in "biuf" or not (pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] <= 8)):
+        reason = " ".join(str(error).split()).rstrip(".") if path.stat().st_size else "it is empty"
         raise ValueError(
-            f"{path} holds {pixels.dtype} values of shape {pixels.shape}, but one 2-D image is needed, "
-            "with any channels last. Save one plane of it."
-        )
-    if pixels.ndim == 3 and pixels.shape[2] in (2, 4) and (img_as_float(pixels[..., -1]) == 1).all():
+            f"{path} cannot be read as an image: {reason}. Check that it is whole, and named for its format."
+        ) from error
+
+
+def _planes(path: Path, stored: Stored) -> NDArray:
+    """As (planes, rows, columns, channels)."""
+    pixels = np.squeeze(stored.pixels)
+    axes = "".join(axis for axis, length in zip(stored.axes, stored.pixels.shape, strict=True) if length != 1)
+    if pixels.ndim == 3 and "?" in axes and "C" not in axes and pixels.shape[2] <= _MOST_CHANNELS:
+        axes = "YXC"
+    elif "Y" not in axes or "X" not in axes:
+        axes = "Z" * (pixels.ndim - 2) + "YX"
+    if pixels.dtype.kind not in "biuf" or pixels.ndim < 2:
+        raise ValueError(f"{path} holds {pixels.dtype} values of shape {pixels.shape}, which are not an image.")
+    order = np.argsort(["Z?YXC".index(axis) for axis in axes], kind="stable")
+    channels = np.prod([length for axis, length in zip(axes, pixels.shape, strict=True) if axis == "C"], dtype=int)
+    return pixels.transpose(order).reshape(-1, pixels.shape[axes.index("Y")], pixels.shape[axes.index("X")], channels)
+
+
+def _chosen(path: Path, count: int, index: int | None, what: str) -> int:
+    if count > 1 and index is None:
+        raise ValueError(f"{path} is a stack of {count} {what}s. Choose one {what} with --{what}, counted from 0.")
+    if count > 1 and index is not None and index >= count:
+        raise ValueError(f"{path} has {what}s 0 to {count - 1}, so there is no {what} {index}.")
+    return index if count > 1 and index else 0
+
+
+def read_image(path: Path, choice: Choice = _ALL, keep_palette: bool = False) -> Image:
+    """One plane, without a constant alpha channel, and as one channel if all are equal."""
+    stored = _read(path, keep_palette)
+    planes = _planes(path, stored)
+    pixels = planes[_chosen(path, len(planes), choice.plane, "plane")]
+    if (
+        pixels.shape[2] in (2, 4)
+        and pixels[..., -1].min() == pixels[..., -1].max()
+        and img_as_float(pixels[:1, 0, -1]) == 1
+    ):
         pixels = pixels[..., :-1]
-    return pixels[..., 0] if pixels.ndim == 3 and (pixels == pixels[..., :1]).all() else pixels
-
-
-def read_image(path: Path, channel: int | None = None) -> Image:
-    image = _read(path)
-    pixels = _plain(path, image.pixels)
-    if channel is not None and pixels.ndim == 3:
-        if not 0 <= channel < pixels.shape[2]:
-            raise ValueError(f"{path} has channels 0 to {pixels.shape[2] - 1}, so there is no channel {channel}.")
-        pixels = pixels[..., channel]
-    return Image(pixels, image.pixel_size)
+    if all(np.array_equal(pixels[..., 0], pixels[..., other]) for other in range(1, pixels.shape[2])):
+        pixels = pixels[..., 0]
+    elif choice.channel is not None or pixels.shape[2] > _MOST_CHANNELS:
+        pixels = pixels[..., _chosen(path, pixels.shape[2], choice.channel, "channel")]
+    return Image(pixels, stored.pixel_size)
 
 
 def read_probability(path: Path) -> NDArray:
     """Integers are taken as shares of their type's full scale."""
-    return img_as_float(_plain(path, _read(path).pixels))
+    return img_as_float(read_image(path).pixels)
 
 
 def read_classes(path: Path) -> NDArray:
-    return _plain(path, _read(path, keep_palette=True).pixels)
+    return read_image(path, keep_palette=True).pixels
 
 
-def read_labels(path: Path) -> NDArray:
-    """Instance labels, in which 0 is background and -1 unlabelled. A mask's connected pieces are its objects."""
-    labels = _plain(path, _read(path, keep_palette=True).pixels)
+def read_labels(path: Path, shape: tuple[int, ...] | None = None) -> NDArray:
+    """Instance labels, in which 0 is background and -1 unlabelled. A mask's connected pieces are its objects.
+
+    A zip of ImageJ regions needs the image's `shape`.
+    """
+    if path.suffix.lower() == ".zip" and shape is not None:
+        return read_rois(path, shape)
+    labels = read_classes(path)
     if labels.ndim == 3:
         labels = labels[..., :3].astype(np.int64) @ (1 << 16) ** np.arange(min(3, labels.shape[2]))
         if labels.min() > 0:
@@ -126,4 +138,5 @@ def write_tiff(path: Path, pixels: NDArray, pixel_size: float | None) -> None:
         metadata=metadata,
         resolution=resolution,
         compression="zlib",
+        compressionargs={"level": 1},
     )

@@ -7,6 +7,7 @@ import numpy as np
 import roifile
 from numpy.typing import NDArray
 from scipy import ndimage
+from skimage import draw
 from skimage.measure import find_contours
 
 
@@ -26,3 +27,23 @@ def write_rois(path: Path, labels: NDArray) -> None:
             roi = roifile.ImagejRoi.frompoints(border[:, ::-1] + 0.5, name=str(label))
             roi.roitype = roifile.ROI_TYPE.POLYGON
             archive.writestr(f"{label}.roi", roi.tobytes())
+
+
+def read_rois(path: Path, shape: tuple[int, ...]) -> NDArray:
+    """Labels from 1, in the order of the regions. Pixels whose centres a region holds are its own."""
+    try:
+        regions = roifile.roiread(path)
+    except Exception as error:
+        raise ValueError(f"{path} cannot be read as a zip of ImageJ regions: {error}") from error
+    labels, kinds = np.zeros(shape, np.int64), roifile.ROI_TYPE
+    for label, roi in enumerate(regions if isinstance(regions, list) else [regions], start=1):
+        if roi.roitype == kinds.OVAL:
+            centre = (roi.top + roi.bottom - 1) / 2, (roi.left + roi.right - 1) / 2
+            labels[draw.ellipse(*centre, (roi.bottom - roi.top) / 2, (roi.right - roi.left) / 2, shape)] = label
+        elif roi.roitype in (kinds.POLYGON, kinds.FREEHAND, kinds.TRACED, kinds.RECT) and not roi.composite:
+            labels[draw.polygon(*(np.asarray(roi.coordinates())[:, ::-1].T - 0.5), shape)] = label
+        else:
+            raise ValueError(
+                f"{path} holds the region {roi.name!r}, which is not one closed outline. Remove or split it."
+            )
+    return labels

@@ -11,6 +11,7 @@ import numpy as np
 from nibabel.openers import ImageOpener
 from numpy.typing import NDArray
 
+from pmjump.io.formats import split_name
 from pmjump.io.images import read_classes, read_image, write_tiff
 
 LARGEST_SCAN = {2: 4096**2, 3: 384**3}
@@ -21,12 +22,6 @@ _MILLIMETRES = {"meter": 1e3, "micron": 1e-3}
 
 def is_nifti(path: Path) -> bool:
     return path.name.lower().endswith(_NIFTI)
-
-
-def split_name(path: Path) -> tuple[str, str]:
-    """The name and its suffix, of which .nii.gz is one."""
-    length = len(".nii.gz") if path.name.lower().endswith(".nii.gz") else len(path.suffix)
-    return path.name[: len(path.name) - length], path.name[len(path.name) - length :].lower()
 
 
 @dataclass(frozen=True)

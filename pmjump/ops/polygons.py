@@ -14,7 +14,7 @@ from pytensor.gradient import DisconnectedType
 from pmjump.ops.kernel import GeneralisedOp, IndexOp, helper, kernel
 
 # Moves one polygon of a pair off any edge that the two share exactly.
-_NUDGE_ROW, _NUDGE_COLUMN = 1.4142e-10, 1.7321e-10
+NUDGE = _NUDGE_ROW, _NUDGE_COLUMN = 1.4142e-10, 1.7321e-10
 
 
 @helper

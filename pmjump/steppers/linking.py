@@ -62,6 +62,15 @@ def pack(arrays: Sequence[NDArray]) -> NDArray:
     return np.concatenate([np.array(header, dtype=np.float64), *words])
 
 
+def unpack(words: NDArray, variables: Sequence[Variable]) -> list[NDArray]:
+    arrays, entry = [], 0
+    for variable in variables:
+        start, *shape = words[entry : entry + 1 + variable.ndim].astype(int)
+        arrays.append(words[start:].view(variable.dtype)[: int(np.prod(shape))].reshape(shape))
+        entry += 1 + variable.ndim
+    return arrays
+
+
 @intrinsic
 def _word(typing_context: Any, pointer: Any, offset: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

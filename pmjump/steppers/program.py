@@ -48,7 +48,7 @@ class PointLayout:
         return entries.astype(variable.dtype)
 
 
-@dataclass
+@dataclass(eq=False)
 class Program:
     name: str
     offset: int

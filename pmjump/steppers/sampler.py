@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from pmjump.steppers.block import Block
 from pmjump.steppers.loop import state as move
 from pmjump.steppers.program import PointLayout, Program
+from pmjump.steppers.resuming import Carried, carried
 from pmjump.steppers.settings import Settings
 from pmjump.steppers.tempering import Tempering
 from pmjump.steppers.tuning import Tuner, start_apart
@@ -25,6 +26,11 @@ STATISTICS = ("logp", "moves", *(f"accept_{name}" for name in _REPORTED), "accep
 # With several blocks, how often each gets its turn in a draw.
 _ROUNDS = 4
 _MOVES_ON_A_RUNG_PER_OBJECT = 4
+_SWEEPS_ON_DEVICE = 10
+_CARRIED = (
+    "rng point dynamic centre spread cumulative_odds log_steps step_targets step_updates "
+    "prior_share guide_share tree_share pool pools tuning searching stop_when_full"
+)
 
 
 class ChainSampler:
@@ -61,6 +67,11 @@ class ChainSampler:
         for block in self.blocks:
             kinds = len(block.chain.proposed)
             block.chain.proposed, block.chain.accepted = self.counters[0, :kinds], self.counters[1, :kinds]
+        self.arrays = []
+        if settings.on_device:
+            from pmjump.steppers.object_array import ObjectArray  # JAX takes a second to import.
+
+            self.arrays = [ObjectArray(block) for block in self.blocks if block.program.prior is not None]
         self.is_first, self.is_tuning = True, tuning_draws > 0
 
     def draw(self, point: Mapping[str, NDArray], tune: bool) -> tuple[dict[str, NDArray], list[float]]:
@@ -79,6 +90,10 @@ class ChainSampler:
                 tuner.block.visit(-(-tuner.attempts // self.rounds))
             for tuner in self.tuners if self.is_tuning else ():
                 tuner.note()
+        for array in self.arrays:
+            array.advance(_SWEEPS_ON_DEVICE)
+        if self.arrays:
+            self.blocks[-1].visit(0)
         trips = [self._temper(tempering, tuner) for tempering, tuner in self.temperings]
         last = self.blocks[-1].chain
         if self.is_tuning:
@@ -90,6 +105,23 @@ class ChainSampler:
         rates = [made / tried if tried else np.nan for made, tried in zip(accepted, proposed, strict=True)]
         statistics = [last.log_density, sum(proposed), *rates, sum(trips) / len(trips) if trips else np.nan]
         return {name: self.views[name].copy() for name in self.owned}, statistics
+
+    def state(self) -> Carried:
+        """All that one draw leaves to the next. The rest of a block is rebuilt at each visit."""
+        state = carried("sampler", self, "is_first is_tuning")
+        for number, tuner in enumerate(self.tuners):
+            chain = tuner.block.chain
+            state |= carried(f"{number}", chain, _CARRIED) | carried(f"{number}.grid", chain.grid, "cell_size reach")
+            state |= carried(f"{number}.tuner", tuner, "done history typical_count tally moves")
+            for name in ("metric", "births", "splits", "standing", "born", "split_off"):
+                part = getattr(chain, name)
+                if tuner.block.program.prior is not None or name not in ("births", "splits"):
+                    state |= carried(f"{number}.{name}", part, " ".join(part.numba_type.fields))
+            if chain.field.term:
+                state |= carried(f"{number}.field", chain.field.grid, "cell_size reach")
+        for number, (tempering, _) in enumerate(self.temperings):
+            state |= carried(f"{number}.tempering", tempering, "rungs chances")
+        return state
 
     def _temper(self, tempering: Tempering, tuner: Tuner) -> bool:
         tempering.block.visit(0)

@@ -27,6 +27,7 @@ class Settings:
     moves: int | None = None
     jump_rate: float | None = None
     temperature: float | None = None
+    on_device: bool = False
 
     def __post_init__(self) -> None:
         checks = [

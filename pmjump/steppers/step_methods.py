@@ -18,10 +18,12 @@ from rich.table import Column
 from pmjump.distributions.births import Births
 from pmjump.distributions.jumps import Jump
 from pmjump.distributions.scene import SceneRV
+from pmjump.steppers.backends import uses_jax
 from pmjump.steppers.block import Block
 from pmjump.steppers.jump_check import check_jump
 from pmjump.steppers.order_check import require_symmetry
 from pmjump.steppers.program import PointLayout, scene_program, variables_program
+from pmjump.steppers.resuming import Draw, Store, run_chain
 from pmjump.steppers.sampler import STATISTICS, ChainSampler
 from pmjump.steppers.settings import Diffusion, Settings
 from pmjump.steppers.suggestions import suggested_births, suggested_jumps
@@ -53,6 +55,7 @@ class CompiledStep(BlockedStep):
         self.vars = model.value_vars if variables is None else get_value_vars_from_user_vars(variables, model)
         self.settings, self.rng, self.tune, self.tuning_draws = settings, get_random_generator(rng), True, 0
         self.sampler: ChainSampler | None = None
+        self.description = repr((settings, births and births.names, len(jumps)))
         scenes = [rv for rv in map(model.values_to_rvs.get, self.vars) if isinstance(rv.owner.op, SceneRV)]
         ordinary = [value for value in self.vars if model.values_to_rvs[value] not in scenes]
         if discrete := [value.name for value in ordinary if not value.dtype.startswith("float")]:
@@ -90,18 +93,27 @@ class CompiledStep(BlockedStep):
         return {**point, **changed}, [dict(zip(self.stats_dtypes_shapes, statistics, strict=False))]
 
     def iterate(
-        self, point: Mapping[str, NDArray], *, tune: int, draws: int, seed: Any = None, moves: int | None = None
-    ) -> Iterator[tuple[dict[str, NDArray], dict[str, float]]]:
+        self,
+        point: Mapping[str, NDArray],
+        *,
+        tune: int,
+        draws: int,
+        seed: Any = None,
+        moves: int | None = None,
+        store: Store | None = None,
+    ) -> Iterator[Draw]:
         """Run one chain of this step alone, and yield its variables and statistics, tuning draws included.
 
         It reads the model's `pm.Data` afresh and compiles nothing, so one step can serve many data sets.
         """
         settings = replace(self.settings, moves=moves or self.settings.moves)
         sampler = ChainSampler(self.programs, settings, self.layout, point, np.random.default_rng(seed), tune)
-        for draw in range(tune + draws):
-            changed, statistics = sampler.draw(point, draw < tune)
-            point = {**point, **changed}
-            yield changed, dict(zip(self.stats_dtypes_shapes, statistics, strict=False))
+
+        def advance(index: int) -> Draw:
+            changed, statistics = sampler.draw(sampler.views, index < tune)
+            return changed, dict(zip(self.stats_dtypes_shapes, statistics, strict=False))
+
+        yield from run_chain(advance, tune + draws, sampler.state, store)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"sampler": None}
@@ -162,6 +174,8 @@ class JumpDiffusion(CompiledStep):
         intervals of this rate, as in the paper.
     temperature
         If given, each draw also tries a tempered transition, which divides the log likelihood by up to this.
+    compile_kwargs
+        With ``{"mode": "JAX"}``, each draw ends with ten sweeps of the virtual object array on JAX's device.
     """
 
     name = "jump"
@@ -189,6 +203,7 @@ class JumpDiffusion(CompiledStep):
         blocked: bool = True,
     ) -> None:
         settings = Settings(diffusion, step_size, "learned", split_merge, tries, refine, moves, jump_rate, temperature)
+        settings = replace(settings, on_device=uses_jax(compile_kwargs))
         if isinstance(births, Births):
             self._compile(vars, model, initial_point, rng, settings, births, jumps)
         else:

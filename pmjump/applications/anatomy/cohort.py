@@ -1,8 +1,9 @@
 """`register` on files, for one patient or many."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,14 @@ from numpy.typing import NDArray
 from pmjump.applications.anatomy.overview import write_overview
 from pmjump.applications.anatomy.register import checked_pairs, register
 from pmjump.applications.anatomy.registration import Registration
-from pmjump.applications.progress import Progress, part_of, silent
+from pmjump.applications.jobs import KEPT, run_jobs
+from pmjump.applications.progress import Progress, silent
+from pmjump.applications.workers import Workers
 from pmjump.io.folders import output_names
 from pmjump.io.landmarks import AXES, read_landmarks
-from pmjump.io.record import RunFolder, digest_of_arrays
-from pmjump.io.scans import Scan, read_scan, split_name
+from pmjump.io.netcdf import write_tree
+from pmjump.io.record import RECORD, RunFolder, digest_of_arrays
+from pmjump.io.scans import Scan, read_scan
 from pmjump.io.tables import replace_rows, require_columns, write_table
 
 _STEMS = (
@@ -90,7 +94,8 @@ class Cohort:
             "patient_affine": patient.affine,
         }
 
-    def _prepare(self, name: str, path: Path) -> tuple[Scan, dict[str, Any], RunFolder, str]:
+    def _task(self, name: str, path: Path, settings: dict[str, Any]) -> tuple[Any, ...] | None:
+        """The arguments of `_register_file`, or None if the results are there already."""
         patient = read_scan(path)
         arguments = self._arguments(patient)
         digest = digest_of_arrays(
@@ -101,32 +106,68 @@ class Cohort:
             checked_pairs(**arguments)
         except ValueError as error:
             raise ValueError(f"{self.strata[0][0]} onto {path}: {error}") from error
-        folder = RunFolder(self.out / name if len(self.patients) > 1 else self.out, _STEMS, self.overwrite)
+        folder = RunFolder(self._folder(name), _STEMS, self.overwrite)
         extras = (self.landmarks, self.patient_landmarks, self.mask)
         files = [file for group in (*self.strata, self.patients, extras, *self.channels) for file in group if file]
+        if folder.finished(digest, settings):
+            return None
         folder.require_room(digest, files)
-        return patient, arguments, folder, digest
+        return (
+            folder,
+            name,
+            digest,
+            arguments,
+            settings,
+            patient,
+            list(zip((file.name for file, _ in self.strata), self._templates, strict=True)),
+        )
 
-    def run(self, progress: Progress = silent, **settings: Any) -> Iterator[tuple[str, Registration]]:
-        """Check every input first, so that a long run does not end on a bad one."""
+    def _folder(self, name: str) -> Path:
+        return (self.out / name if len(self.patients) > 1 else self.out).absolute()
+
+    def run(
+        self, workers: Workers, progress: Progress = silent, **settings: Any
+    ) -> Iterator[tuple[str, str | Exception]]:
+        """Yield each patient's name, and lines about the result or what went wrong."""
         paths = list({path.absolute(): path for path in self.patients}.values())
-        names = output_names([path.with_name(split_name(path)[0] + ".scan") for path in paths])
-        if len(set(names)) < len(names):
-            names = output_names(paths)
+        names = output_names(paths)
         if len(self.patients) > 1:
             require_columns(self.out / "volumes.csv", ("patient", "label", "volume"))
-            for name, path in zip(names, paths, strict=True):
-                self._prepare(name, path)
-        for done, (name, path) in enumerate(zip(names, paths, strict=True)):
-            patient, arguments, folder, digest = self._prepare(name, path)
-            result = register(**arguments, **settings, progress=part_of(progress, done, len(paths)))
-            progress("writing", (done + 1) / len(paths))
-            chosen = {"template": self.strata[result.template][0].name, "notes": result.notes}
-            with folder.writing(digest, settings | chosen) as file:
-                _write(file, result, name, patient, self._templates[result.template])
-            if len(self.patients) > 1 and result.volumes is not None:
-                replace_rows(self.out / "volumes.csv", "patient", name, result.volumes)
-            yield name, result
+        named, prepare = dict(zip(names, paths, strict=True)), partial(self._task, settings=settings)
+        for name, outcome in run_jobs(named, prepare, _register_file, workers, progress):
+            if isinstance(outcome, Exception):
+                yield name, outcome
+                continue
+            if len(self.patients) > 1 and (volumes := self._folder(name) / "volumes.csv").exists():
+                replace_rows(self.out / "volumes.csv", "patient", name, pd.read_csv(volumes).drop(columns="patient"))
+            for number, line in enumerate(json.loads((self._folder(name) / RECORD).read_bytes())["notes"]):
+                yield name, line + KEPT * (outcome == KEPT and not number)
+
+
+def _register_file(
+    folder: RunFolder,
+    name: str,
+    digest: str,
+    arguments: Any,
+    settings: Any,
+    patient: Scan,
+    templates: Any,
+    progress: Progress = silent,
+) -> None:
+    result = register(**arguments, **settings, checkpoint=folder.checkpoint().folder, progress=progress)
+    progress("writing", 1.0)
+    chosen, template = templates[result.template]
+    error = (
+        f", to within about {np.median(result.uncertainty):.2g} {_unit(patient)} at a typical point"
+        if result.spread
+        else ""
+    )
+    with folder.writing(digest, settings, notes=[f"matched by {chosen}{error}", *result.notes]) as file:
+        _write(file, result, name, patient, template)
+
+
+def _unit(scan: Scan) -> str:
+    return "mm" if scan.pixel_size or scan.suffix.startswith(".nii") else "pixels"
 
 
 def _write(file: Any, result: Registration, name: str, patient: Scan, template: Scan) -> None:
@@ -153,9 +194,8 @@ def _write(file: Any, result: Registration, name: str, patient: Scan, template: 
         write_table(file("landmarks.csv"), pd.DataFrame(result.landmarks, columns=AXES[len(result.positions)]))
     if result.spread:
         image("uncertainty", _rounded(result.uncertainty[None], voxel / 256))
-        result.posterior.to_netcdf(file("posterior.nc"), engine="h5netcdf")
+        write_tree(file("posterior.nc"), result.posterior)
         if result.volumes is not None:
             labels = result.volumes["label"]
             patient.write_shares(file("probabilities.nii.gz"), len(labels), map(result.probability, labels))
-    is_measured = patient.pixel_size or patient.suffix.startswith(".nii")
-    write_overview(file("overview.png"), result, name, "mm" if is_measured else "pixels")
+    write_overview(file("overview.png"), result, name, _unit(patient))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pmjump.applications.anatomy.intensities import Overlay, with_edges
-from pmjump.applications.anatomy.model import anatomy_model
+from pmjump.applications.anatomy.model import AnatomyModel
 from pmjump.applications.anatomy.pair import Pair, transformed
 from pmjump.applications.anatomy.shell import within_shell
 from pmjump.applications.anatomy.variation import Variation
@@ -36,8 +36,8 @@ class Fit:
     `pair` is what is compared, which may be the `original` without a shell or with a channel of edges.
     """
 
-    def __init__(self, pair: Pair, variation: Variation, **data: Any) -> None:
-        self.model, self.pair, self.variation = anatomy_model(len(pair.patient.shape)), pair, variation
+    def __init__(self, model: AnatomyModel, pair: Pair, variation: Variation, **data: Any) -> None:
+        self.model, self.pair, self.variation = model, pair, variation
         self.original, self.data, self.notes = pair, data, list[str]()
         self.search = Search(self.model.step.target, self.load(), self.model.step.steps)
         scales = self.model.grid.scales()
@@ -92,7 +92,7 @@ def _peeled(fit: Fit) -> Iterator[Fit]:
     for subject in (fit.pair.patient, fit.pair.template):
         if (core := within_shell(subject.normalised, Lattice.of(subject.shape, subject.spacing))) is not None:
             peeled = replace(subject, image=np.maximum(subject.normalised, 0) * core)
-            rival = Fit(replace(fit.pair, **{subject.role: peeled}), fit.variation)
+            rival = Fit(fit.model, replace(fit.pair, **{subject.role: peeled}), fit.variation)
             rival.notes.append(f"only the {subject.role} has an outer shell, such as a skull, so it was left out")
             yield rival
 
@@ -106,7 +106,12 @@ def _finish_alike(fit: Fit) -> Fit:
 
 
 def _fit_unlike(first: Fit) -> Fit:
-    fit = Fit(Pair(with_edges(first.pair.template), with_edges(first.pair.patient)), first.variation, **_FREE_CONTRAST)
+    fit = Fit(
+        first.model,
+        Pair(with_edges(first.pair.template), with_edges(first.pair.patient)),
+        first.variation,
+        **_FREE_CONTRAST,
+    )
     fit.notes.append("the images differ in contrast, so the template's intensities were mapped to the patient's")
     for scale in (fit.search.scale, *fit.finer):
         template = fit.overlay(scale=fit.search.scale / 2).restained(fit.pair.template.normalised)
@@ -116,8 +121,8 @@ def _fit_unlike(first: Fit) -> Fit:
     return fit
 
 
-def best_fit(pair: Pair, variation: Variation) -> Fit:
-    fit = Fit(pair, variation)
+def best_fit(model: AnatomyModel, pair: Pair, variation: Variation) -> Fit:
+    fit = Fit(model, pair, variation)
     if fit.unexplained > _DOUBTFUL:
         bar = _BETTER_PEELED * min(fit.unexplained, _UNLIKE)
         fit = next((rival for rival in _peeled(fit) if rival.unexplained < bar), fit)

@@ -27,7 +27,7 @@ _LANDMARK_ERROR = 0.5
 
 
 class AnatomyModel:
-    def __init__(self, ndim: int) -> None:
+    def __init__(self, ndim: int, backend: str) -> None:
         self.ndim, self.grid = ndim, Grid((8,) * ndim, resizable=True)
         grid, image, points = self.grid, np.zeros((1, *(8,) * ndim), np.float32), np.zeros((0, ndim))
         with pm.Model() as self.model:
@@ -48,7 +48,7 @@ class AnatomyModel:
             # A matched landmark cannot be met more closely than the nodes of a coarse scale are spaced.
             matched = deformation(pm.Data("patient_landmarks", points))
             pm.Normal("landmarks", matched, _LANDMARK_ERROR * grid.scale, observed=pm.Data("matches", points))
-            self.step = Cascade(search=False, leaps=32)
+            self.step = Cascade(search=False, leaps=32, compile_kwargs={"mode": backend.upper()})
         targets = pt.fmatrix()
         nodes, inverse = self.model.replace_rvs_by_values([deformation.nodes, deformation.inverse(targets)])
         self._nodes = at_any_scale(self.model.value_vars, [nodes])

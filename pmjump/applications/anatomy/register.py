@@ -2,17 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 
 from pmjump.applications.anatomy.fitting import best_fit
 from pmjump.applications.anatomy.maps import unfolded
+from pmjump.applications.anatomy.model import anatomy_model
 from pmjump.applications.anatomy.pair import Pair, Subject
 from pmjump.applications.anatomy.registration import Registration
 from pmjump.applications.anatomy.spread import DEFAULT_DRAWS, MOST_DRAWS, Spread
 from pmjump.applications.anatomy.variation import Variation
 from pmjump.applications.progress import Progress, silent
+from pmjump.io.checkpoint import Checkpoint
+from pmjump.io.record import digest_of_arrays
 from pmjump.ops.lattice import enlarged
 from pmjump.steppers.cascade.step import one_thread
 from pmjump.steppers.cascade.target import leading
@@ -64,6 +68,8 @@ def register(
     draws: int | None = None,
     variation: Variation | None = None,
     seed: int = 0,
+    backend: Literal["numba", "jax"] = "numba",
+    checkpoint: str | Path | None = None,
     progress: Progress = silent,
 ) -> Registration:
     """Deform a 2-D or 3-D template onto a patient, and say how far the result can be trusted.
@@ -91,6 +97,10 @@ def register(
         In each of four chains: 300 in 2-D and 50 in 3-D by default, and 0 for the best estimate alone.
     variation
         The groups' priors, as from `learn_variation`.
+    backend
+        With "jax", the search and the chains run on JAX's default device, which is the GPU if there is one.
+    checkpoint
+        A folder to which the chains stream, and from which the same call goes on.
 
     Examples
     --------
@@ -99,6 +109,8 @@ def register(
     """
     if draws is not None and not 0 <= draws <= MOST_DRAWS:
         raise ValueError(f"draws must be from 0 to {MOST_DRAWS}, not {draws}.")
+    if backend not in ("numba", "jax"):
+        raise ValueError(f"backend must be 'numba' or 'jax', not {backend!r}.")
     pairs = checked_pairs(
         template,
         patient,
@@ -114,14 +126,18 @@ def register(
     )
     with one_thread():
         progress("searching, and compiling on first use", 0.0)
-        fits = [best_fit(pair, variation or Variation()) for pair in pairs]
+        fits = [
+            best_fit(anatomy_model(len(pair.patient.shape), backend), pair, variation or Variation()) for pair in pairs
+        ]
         log_densities = np.array(
             [fit.comparable_log_density() for fit in fits] if len(fits) > 1 else [-fits[0].search.energy]
         )
         fit = fits[np.argmax(log_densities)]
         positions = unfolded(enlarged(fit.nodes(1.0), fit.pair.patient.shape))
         draws = DEFAULT_DRAWS[len(positions)] if draws is None else draws
-        spread = Spread(fit, positions, draws, seed, progress) if draws else None
+        key = digest_of_arrays([positions, fit.pair.patient.normalised, seed, draws]) if checkpoint and draws else ""
+        store = Checkpoint(Path(checkpoint, key)) if checkpoint else None
+        spread = Spread(fit, positions, draws, seed, store, progress) if draws else None
     return Registration(positions, log_densities, fit, spread, channel_axis)
 
 

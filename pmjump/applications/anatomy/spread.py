@@ -14,6 +14,7 @@ from pmjump.applications.anatomy.tally import Tally
 from pmjump.applications.anatomy.unresolved import unresolved_error
 from pmjump.applications.progress import Progress
 from pmjump.io.archive import FORMAT_VERSION
+from pmjump.io.checkpoint import Checkpoint
 from pmjump.ops.lattice import enlarged
 from pmjump.steppers.cascade.search import Search
 from pmjump.steppers.cascade.target import Point, leading
@@ -42,7 +43,10 @@ class Spread:
         Each structure's voxels, as (chain, draw, structure), if the template has labels.
     """
 
-    def __init__(self, fit: Fit, positions: NDArray, draws: int, seed: int, progress: Progress) -> None:
+    def __init__(
+        self, fit: Fit, positions: NDArray, draws: int, seed: int, store: Checkpoint | None, progress: Progress
+    ) -> None:
+        self.store = store
         self.fit, self.draws, ndim, pixels = fit, draws, len(positions), positions[0].size
         self.scale = max(2.0, (pixels / max(_MOST_PIXELS[ndim], pixels / 128)) ** (1 / ndim))
         self.finest = max(_FINEST_MODES, 2.5 * self.scale)
@@ -76,19 +80,26 @@ class Spread:
         search = Search(fit.search.target, fit.search.values, fit.search.steps)
         search.polish(self.scale)
         self.mode, tune = search.values, _TUNE[model.ndim]
-        centre = model.nodes(self.mode, self.scale)
+        centre, local = model.nodes(self.mode, self.scale), self.mode["local"].copy()
         linear = fit.pair.placement * np.append(np.ones(model.ndim), 0)
         sampled = leading((model.ndim, *model.grid.level(self.finest).nodes.shape))
         for number, seed in enumerate(seeds):
             chain = model.step.iterate(
-                self.mode, tune=tune, draws=self.draws, seed=seed, scale=self.scale, finest=self.finest
+                self.mode,
+                tune=tune,
+                draws=self.draws,
+                seed=seed,
+                scale=self.scale,
+                finest=self.finest,
+                store=self.store and self.store.part(f"chain-{number}"),
             )
             for draw, (point, statistics) in enumerate(chain):
                 progress("drawing deformations", (number + draw / (tune + self.draws)) / CHAINS)
                 if draw >= tune:
-                    self.records.append(point | {"local": point["local"][sampled].astype(np.float32)})
+                    self.records.append(point | {"local": point["local"].astype(np.float32)})
+                    local[sampled] = point["local"]
                     self.statistics.append(statistics)
-                    yield transformed(linear, model.nodes(point, self.scale) - centre)
+                    yield transformed(linear, model.nodes(point | {"local": local}, self.scale) - centre)
 
     def tree(self) -> xr.DataTree:
         """The groups' values and the structures' volumes in each draw, with the best estimate beside them."""

@@ -1,20 +1,23 @@
 """`train` and `segment` on files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
-from pmjump.applications.micrographs.intensity import channels_of, checked, checked_map
+from pmjump.applications.jobs import KEPT, run_jobs
 from pmjump.applications.micrographs.model import MicrographModel
 from pmjump.applications.micrographs.results import ResultFolder
-from pmjump.applications.micrographs.segment import Segmentation, segment
+from pmjump.applications.micrographs.segment import checked_lazily, segment
+from pmjump.applications.micrographs.survey import is_large
 from pmjump.applications.micrographs.train import train
 from pmjump.applications.progress import Progress, silent
+from pmjump.applications.workers import Workers
 from pmjump.io.folders import companion, images_in, named_images, required_companion, without_companions
-from pmjump.io.images import Image, read_classes, read_image, read_labels, read_probability
+from pmjump.io.images import Choice, Image, read_classes, read_image, read_labels, read_probability
+from pmjump.io.record import digest_of_arrays
 
 
 def labelled_images(folder: Path, role: str, out: Path, overwrite: bool) -> tuple[dict[Path, Path], list[Path]]:
@@ -33,18 +36,18 @@ def train_folder(
     out: Path,
     *,
     texture: Any,
-    channel: int | None = None,
+    choice: Choice,
     pixel_size: float | None = None,
     overwrite: bool = False,
     **options: Any,
 ) -> tuple[MicrographModel, list[Path], list[Path]]:
     """Returns the model, the images used, and those passed over for having no labels."""
     labelled, unlabelled = labelled_images(folder, "labels", out, overwrite)
-    images = [read_image(path, channel) for path in labelled]
+    images = [read_image(path, choice) for path in labelled]
     has_classes = any(companion(path, "classes") for path in labelled)
     model = train(
         [image.pixels for image in images],
-        [read_labels(path) for path in labelled.values()],
+        [read_labels(path, image.pixels.shape[:2]) for path, image in zip(labelled.values(), images, strict=True)],
         texture=texture,
         probabilities=[_map_beside(path) for path in labelled] if texture == "given" else None,
         classes=[read_classes(required_companion(path, "classes")) for path in labelled] if has_classes else None,
@@ -60,39 +63,47 @@ def _map_beside(image: Path) -> NDArray:
     return read_probability(required_companion(image, "prob"))
 
 
+def _segment_file(
+    out: ResultFolder, name: str, image: Image, given: Any, model: Any, settings: Any, **how: Any
+) -> None:
+    options = {key: value for key, value in settings.items() if key not in ("model", "map", "animate")}
+    result = segment(image.pixels, model, probability=given, checkpoint=out.checkpoint(name).folder, **options, **how)
+    out.write(name, image.pixels, result, settings)
+
+
 @dataclass(frozen=True)
 class Batch:
-    """Images, or folders of them, to segment with one model."""
+    """Images, or folders of them, to segment with one model. `options` are those of `segment`, and `animate`."""
 
     inputs: Sequence[Path]
     out: ResultFolder
-    model: MicrographModel | None = None
-    channel: int | None = None
-    pixel_size: float | None = None
-    animate: bool = False
+    model: MicrographModel | None
+    choice: Choice
+    options: Mapping[str, Any]
 
-    def _read(self, path: Path) -> tuple[Image, NDArray | None]:
-        image, model = read_image(path, self.channel), self.model
-        is_given = model is not None and model.kind == "given"
-        checked(
-            image.pixels, channels_of(image.pixels) if model is None or is_given else model.texture.channels, str(path)
-        )
-        return image, checked_map(_map_beside(path), image.pixels.shape, f"The map of {path}") if is_given else None
+    def _task(self, name: str, path: Path) -> tuple[Any, ...] | None:
+        """The arguments of `_segment_file`, or None if the results are there already."""
+        image, model = read_image(path, self.choice), self.model
+        given = _map_beside(path) if model is not None and model.kind == "given" else None
+        checked_lazily(image.pixels, given, model, str(path))
+        settings = {
+            **self.options,
+            "model": model and model.digest,
+            "map": None if given is None else digest_of_arrays([given]),
+        }
+        settings["pixel_size"] = settings.get("pixel_size") or image.pixel_size
+        if self.out.is_finished(name, image.pixels, settings):
+            return None
+        self.out.require_room(name, image.pixels)
+        return self.out, name, image, given, model, settings
 
-    def run(self, progress: Progress = silent, **options: Any) -> Iterator[tuple[str, Segmentation]]:
-        """Check every input first, so that a long run does not end on a bad one."""
+    def run(self, workers: Workers, progress: Progress = silent) -> Iterator[tuple[str, str | Exception]]:
+        """Yield each image's name, and its headline or what went wrong with it."""
         paths = named_images(self.inputs)
-        for name, path in paths.items():
-            self.out.require_room(name, self._read(path)[0].pixels)
-        for done, (name, path) in enumerate(paths.items()):
-            image, probability = self._read(path)
-            size = image.pixel_size if self.pixel_size is None else self.pixel_size
+        self.out.require_tables()
 
-            def overall(stage: str, share: float, done: int = done) -> None:
-                progress(stage, (done + share) / len(paths))
+        def is_shared(task: tuple[Any, ...]) -> bool:
+            return is_large(task[2].pixels.shape)
 
-            result = segment(
-                image.pixels, self.model, probability=probability, pixel_size=size, progress=overall, **options
-            )
-            self.out.write(name, image.pixels, result, size, self.animate)
-            yield name, result
+        for name, outcome in run_jobs(paths, self._task, _segment_file, workers, progress, is_shared):
+            yield name, outcome if isinstance(outcome, Exception) else self.out.enter(name) + KEPT * (outcome == KEPT)

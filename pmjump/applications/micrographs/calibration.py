@@ -100,13 +100,12 @@ class Calibration:
         labels, listed = found.labelling(order[probability[order] >= self.least_probability])
         return Verdict(labels, listed, probability, float(probability @ (1 - probability)))
 
-    def count_interval(self, found: Consensus, verdict: Verdict) -> tuple[int, int]:
-        count = len(verdict.listed)
+    def count_interval(self, count: int, variance: float, drawn_counts: NDArray) -> tuple[int, int]:
         if self.dispersion:
-            reach = stats.norm.ppf((1 + INTERVAL) / 2) * self.dispersion * np.sqrt(verdict.count_variance)
+            reach = stats.norm.ppf((1 + INTERVAL) / 2) * self.dispersion * np.sqrt(variance)
             centre = count * self.count_ratio
             return int(np.clip(round(centre - reach), 0, count)), max(count, round(centre + reach))
-        low, high = np.quantile(found.counts, [(1 - INTERVAL) / 2, (1 + INTERVAL) / 2], method="inverted_cdf")
+        low, high = np.quantile(drawn_counts, [(1 - INTERVAL) / 2, (1 + INTERVAL) / 2], method="inverted_cdf")
         return min(count, int(low)), max(count, int(high))
 
 

@@ -61,5 +61,6 @@ def demo(out: str | Path | None = None, *, seed: int = 0, progress: Progress = s
             folder.require_room(stored, image)
         results[name] = segment(image, case_model, seed=seed, progress=report)
         if folder:
-            folder.write(stored, image, results[name])
+            folder.write(stored, image, results[name], {"seed": seed})
+            folder.enter(stored)
     return results

@@ -6,11 +6,11 @@ from skimage.transform import resize, resize_local_mean
 
 from pmjump.distributions.evidence import require_image
 from pmjump.distributions.textures import require_probabilities
-from pmjump.io.images import LARGEST_IMAGE
 
 # A scale that differs by less than this is left alone.
 _SAME_SCALE = 0.05
 _LARGEST_ZOOM = 100
+_LARGEST_WHOLE = 4096 * 4096
 _MOST_CHANNELS = 8
 _NEAR_NOISE = 12.0
 
@@ -20,6 +20,7 @@ def channels_of(image: ArrayLike) -> int:
 
 
 def checked(image: ArrayLike, channels: int, name: str) -> NDArray:
+    """As floats, for work that holds the whole image at once."""
     if np.ndim(image) > 1:
         require_area(np.shape(image), name)
     pixels = np.ma.filled(np.ma.asarray(image, dtype=float), np.nan)
@@ -29,7 +30,7 @@ def checked(image: ArrayLike, channels: int, name: str) -> NDArray:
 
 
 def require_area(shape: tuple[int, ...], name: str) -> None:
-    if shape[0] * shape[1] > LARGEST_IMAGE:
+    if shape[0] * shape[1] > _LARGEST_WHOLE:
         raise ValueError(f"{name} has {shape[0]} x {shape[1]} pixels; the limit is 4096 x 4096. Cut it into parts.")
 
 
@@ -54,13 +55,18 @@ def least_contrast(images: list[NDArray]) -> NDArray:
     return np.clip(_NEAR_NOISE, faint / 2, faint)
 
 
-def normalised(image: NDArray, least_contrast: NDArray | float = 0.0) -> NDArray:
-    """From 0 at the 1st percentile to 1 at the 99.8th, or less if that is under `least_contrast` times the noise.
+def brightness_scale(image: NDArray, least_contrast: NDArray | float = 0.0) -> tuple[NDArray, NDArray]:
+    """The 1st percentile, and the span to the 99.8th, or `least_contrast` times the noise if that is more.
 
     Stretching an empty image to full contrast would turn its noise into objects.
     """
     low, span = intensity_range(image)
-    return (image - low) / np.maximum(span, np.maximum(least_contrast * noise_level(image), 1e-30))
+    return low, np.maximum(span, np.maximum(least_contrast * noise_level(image), 1e-30))
+
+
+def normalised(image: NDArray, least_contrast: NDArray | float = 0.0) -> NDArray:
+    low, span = brightness_scale(image, least_contrast)
+    return (image - low) / span
 
 
 def confidence(probability: NDArray) -> float:
@@ -68,9 +74,13 @@ def confidence(probability: NDArray) -> float:
     return float((probability**2).sum() / max(probability.sum(), 1e-30))
 
 
+def tempering(probability: NDArray, most_confidence: float) -> float:
+    """Scales a map down to the confidence of those in training, so that a threshold fitted there still holds."""
+    return min(1.0, most_confidence / max(confidence(probability), 1e-30))
+
+
 def tempered_map(probability: NDArray, most_confidence: float) -> NDArray:
-    """A map scaled down to the confidence of those in training, so that a threshold fitted there still holds."""
-    return probability * min(1.0, most_confidence / max(confidence(probability), 1e-30))
+    return probability * tempering(probability, most_confidence)
 
 
 def checked_map(probability: ArrayLike, shape: tuple[int, ...], name: str) -> NDArray:
@@ -83,14 +93,18 @@ def checked_map(probability: ArrayLike, shape: tuple[int, ...], name: str) -> ND
     return values
 
 
-def zoomed(image: NDArray, zoom: float, *, is_labels: bool = False) -> NDArray:
-    if abs(np.log(zoom)) < _SAME_SCALE:
-        return image
+def require_zoom(zoom: float) -> None:
     if not 1 / _LARGEST_ZOOM <= zoom <= _LARGEST_ZOOM:
         raise ValueError(
             f"The image would be rescaled {zoom:.3g} times to match the model. Check its pixel size, which a file "
             "may state wrongly, and any diameter."
         )
+
+
+def zoomed(image: NDArray, zoom: float, *, is_labels: bool = False) -> NDArray:
+    if abs(np.log(zoom)) < _SAME_SCALE:
+        return image
+    require_zoom(zoom)
     shape = tuple(max(4, round(zoom * length)) for length in image.shape[:2])
     require_area(shape, f"Enlarged {zoom:.3g} times to match the model, the image")
     if zoom < 1 and not is_labels:

@@ -12,6 +12,7 @@ import pmjump as pj
 from pmjump.applications.micrographs.calibration import Calibration
 from pmjump.applications.micrographs.sampling import SceneSampler, Weighting
 from pmjump.io.archive import read_archive, write_archive
+from pmjump.io.record import digest_of_arrays
 
 type TextureKind = Literal["network", "independent", "pseudolikelihood", "gaussian", "given"]
 
@@ -65,12 +66,24 @@ class MicrographModel:
     def sampler(self) -> SceneSampler:
         return SceneSampler(self.texture, self.template)
 
+    @cached_property
+    def digest(self) -> str:
+        header, arrays = self._stored()
+        return digest_of_arrays([repr(sorted(header.items())), *(arrays[name] for name in sorted(arrays))])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker that is sent the same model again keeps the one that it has compiled."""
+        return _remembered, (self.digest, _fields(self))
+
     def save(self, path: str | Path) -> None:
+        write_archive(Path(path), *self._stored())
+
+    def _stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
         header = {name: asdict(getattr(self, name)) for name in ("weighting", "calibration")}
         parts = {"texture": self.texture, "template": self.template}
         arrays = _flat({name: _fields(part) for name, part in parts.items()} | {"least_contrast": self.least_contrast})
         numbers = {name: getattr(self, name) for name in _NUMBERS}
-        write_archive(Path(path), {"kind": self.kind, **numbers, **header}, arrays)
+        return {"kind": self.kind, **numbers, **header}, arrays
 
     @classmethod
     def load(cls, path: str | Path) -> "MicrographModel":
@@ -86,6 +99,16 @@ class MicrographModel:
             least_contrast=parts["least_contrast"],
             **{name: header[name] for name in _NUMBERS},
         )
+
+
+_latest: dict[str, MicrographModel] = {}
+
+
+def _remembered(digest: str, values: dict[str, Any]) -> MicrographModel:
+    if digest not in _latest:
+        _latest.clear()
+        _latest[digest] = MicrographModel(**values)
+    return _latest[digest]
 
 
 def _fields(part: Any) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from pmjump.applications.micrographs.membranes import Membranes
 from pmjump.applications.micrographs.segment import Segmentation
 from pmjump.io.rois import pixel_borders
 
-_DPI = 100
+_DPI, _MOST_PIXELS_ACROSS = 100, 3000
 _MOST_NUMBERED = 300
 _FAINT_DRAWS = 8
 _FRAMES = 40
@@ -28,15 +28,24 @@ def _canvas(image: NDArray, longest: float, margins: tuple[float, float]) -> Fig
     total = height + sum(margins)
     figure = Figure(figsize=(width, total), dpi=_DPI)
     axes = figure.add_axes((0, margins[0] / total, 1, height / total))
-    shown = np.clip(normalised(image.astype(float)), 0, 1)
-    axes.imshow(shown if shown.shape[2:] == (3,) else np.atleast_3d(shown).mean(axis=2), cmap="gray", vmin=0, vmax=1)
+    stride = -(-max(image.shape[:2]) // _MOST_PIXELS_ACROSS)
+    shown = np.clip(normalised(image[::stride, ::stride].astype(float)), 0, 1).astype(np.float32)
+    extent = -0.5, image.shape[1] - 0.5, image.shape[0] - 0.5, -0.5
+    axes.imshow(
+        shown if shown.shape[2:] == (3,) else np.atleast_3d(shown).mean(axis=2),
+        cmap="gray",
+        vmin=0,
+        vmax=1,
+        extent=extent,
+        interpolation_stage="data",
+    )
     axes.set_axis_off()
     axes.autoscale(False)
     return figure
 
 
 def _inches(image: NDArray) -> float:
-    return float(np.clip(max(image.shape[:2]) / 50, 9, 40))
+    return float(np.clip(max(image.shape[:2]) / 50, 9, _MOST_PIXELS_ACROSS / _DPI))
 
 
 def _closed(outlines: NDArray) -> list[NDArray]:

@@ -1,20 +1,27 @@
 """A folder of results: the files of each image, and the tables over all of them."""
 
+import json
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from pmjump import __version__
 from pmjump.applications.micrographs.pictures import write_animation, write_overlay
-from pmjump.applications.micrographs.segment import Segmentation
+from pmjump.applications.micrographs.segment import Segmentation, headline
 from pmjump.io.atomic import replacing
-from pmjump.io.images import write_tiff
+from pmjump.io.checkpoint import Checkpoint
+from pmjump.io.images import UNLABELLED_16_BIT, write_tiff
+from pmjump.io.netcdf import write_tree
+from pmjump.io.record import UNFINISHED, digest_of_arrays, digest_of_file
 from pmjump.io.rois import write_rois
 from pmjump.io.tables import replace_rows, require_columns, write_table
 
@@ -25,12 +32,11 @@ _ENDINGS = (
 _TABLES = {"counts.csv": ("image", "count", "low", "high"), "objects.csv": ("image", "label", "probability")}
 
 
-def _digest(content: bytes) -> str:
-    return sha256(content).hexdigest()[:32]
-
-
 def _image_digest(image: NDArray) -> str:
-    return _digest(str(image.shape).encode() + np.asarray(image, dtype=float).tobytes())
+    digest = sha256(str(image.shape).encode())
+    for row in image:
+        digest.update(np.asarray(row, dtype=float).tobytes())
+    return digest.hexdigest()[:32]
 
 
 @dataclass(frozen=True)
@@ -41,40 +47,58 @@ class ResultFolder:
     def _file(self, name: str, ending: str) -> Path:
         return self.path / f"{name}{ending}"
 
-    def require_room(self, name: str, image: NDArray) -> None:
-        """Refuse to replace anything but the untouched results of this same image."""
+    def _record(self, name: str) -> dict[str, Any]:
+        try:
+            with xr.open_dataset(self._file(name, ".nc"), engine="h5netcdf") as stored:
+                return stored.attrs
+        except OSError:
+            return {}
+
+    def checkpoint(self, name: str) -> Checkpoint:
+        return Checkpoint(self.path / f"{UNFINISHED}-{digest_of_arrays([name])}")
+
+    def is_finished(self, name: str, image: NDArray, settings: Mapping[str, Any]) -> bool:
+        """Whether the whole, untouched results of this image and these settings are there."""
+        record = self._record(name)
+        if record.get("settings") != _described(settings) or record["image_digest"] != _image_digest(image):
+            return False
+        present = [path for ending in _ENDINGS[:-1] if (path := self._file(name, ending)).exists()]
+        return " ".join(map(digest_of_file, present)) == record["file_digests"]
+
+    def require_tables(self) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise NotADirectoryError(f"{self.path} is a file. Name a folder for the results.")
         for table, columns in _TABLES.items():
             require_columns(self.path / table, columns)
+
+    def require_room(self, name: str, image: NDArray) -> None:
+        """Refuse to replace anything but the untouched results of this same image."""
+        self.require_tables()
         present = [ending for ending in _ENDINGS if self._file(name, ending).exists()]
         if self.overwrite or not present:
             return
-        try:
-            with xr.open_dataset(self._file(name, ".nc"), engine="h5netcdf") as stored:
-                record = stored.attrs
-        except OSError:
-            record = {}
+        record, own = self._record(name), _image_digest(image)
         for ending in present:
             path = self._file(name, ending)
-            untouched = ending == ".nc" or _digest(path.read_bytes()) in record.get("file_digests", "")
-            if not untouched or record.get("image_digest") != _image_digest(image):
+            untouched = ending == ".nc" or digest_of_file(path) in record.get("file_digests", "") + record.get(
+                "replaced_digests", ""
+            )
+            if not untouched or record.get("image_digest") != own:
                 raise FileExistsError(
                     f"{path} would be replaced, and it is not an unedited result for this image. "
                     "Choose another folder, or pass --overwrite."
                 )
 
-    def write(
-        self, name: str, image: NDArray, result: Segmentation, pixel_size: float | None = None, animate: bool = False
-    ) -> None:
+    def write(self, name: str, image: NDArray, result: Segmentation, settings: Mapping[str, Any]) -> None:
         """The earlier files of `name` stay until all of the new ones are complete."""
+        pixel_size, animate = settings.get("pixel_size"), settings.get("animate")
         endings = [ending for ending in _ENDINGS if animate or ending != "_chain.gif"]
         with ExitStack() as stack:
             files = {ending: stack.enter_context(replacing(self._file(name, ending))) for ending in endings}
-            labels = result.labels.astype(np.uint16)
+            labels = result.labels.astype(np.uint16 if result.count < UNLABELLED_16_BIT else np.uint32)
             write_tiff(files["_labels.tif"], labels, pixel_size)
-            write_tiff(files["_probability.tif"], result.pixel_probability.astype(np.float32), pixel_size)
-            write_tiff(files["_restored.tif"], result.restored.astype(np.float32), pixel_size)
+            write_tiff(files["_probability.tif"], result.pixel_probability.astype(np.float32, copy=False), pixel_size)
+            write_tiff(files["_restored.tif"], result.restored.astype(np.float32, copy=False), pixel_size)
             write_table(files["_objects.csv"], result.objects)
             write_table(files["_explanations.csv"], result.explanations)
             write_overlay(files["_overlay.png"], image, result, name)
@@ -82,14 +106,33 @@ class ResultFolder:
             if animate:
                 write_animation(files["_chain.gif"], image, result)
             tree = result.posterior.copy()
-            digests = " ".join(_digest(path.read_bytes()) for ending, path in files.items() if ending != ".nc")
-            tree.attrs = tree.attrs | {"image_digest": _image_digest(image), "file_digests": digests}
-            packed = {"/posterior": {variable: {"zlib": True} for variable in tree["posterior"].data_vars}}
-            tree.to_netcdf(files[".nc"], engine="h5netcdf", encoding=packed)
+            earlier = [path for ending in _ENDINGS[:-1] if (path := self._file(name, ending)).exists()]
+            tree.attrs = tree.attrs | {
+                "settings": _described(settings),
+                "count_interval": [result.low, result.high],
+                "image_digest": _image_digest(image),
+                "file_digests": " ".join(map(digest_of_file, list(files.values())[:-1])),
+                # This file takes its place first, so a kill just after that must leave no file unknown.
+                "replaced_digests": " " + " ".join(map(digest_of_file, earlier)),
+            }
+            packed = {
+                "/posterior": {variable: {"zlib": True, "complevel": 1} for variable in tree["posterior"].data_vars}
+            }
+            write_tree(files[".nc"], tree, packed)
         if not animate:
             self._file(name, "_chain.gif").unlink(missing_ok=True)
-        counts = pd.DataFrame({"count": [result.count], "low": [result.low], "high": [result.high]})
-        for kind, number in sorted(Counter(result.objects.get("class", [])).items()):
+        self.checkpoint(name).clear()
+
+    def enter(self, name: str) -> str:
+        """Put an image's stored results into the tables over all images, and return its headline."""
+        objects, (low, high) = pd.read_csv(self._file(name, "_objects.csv")), self._record(name)["count_interval"]
+        counts = pd.DataFrame({"count": [len(objects)], "low": [low], "high": [high]})
+        for kind, number in sorted(Counter(objects.get("class", [])).items()):
             counts[f"class_{kind}"] = number
         replace_rows(self.path / "counts.csv", "image", name, counts)
-        replace_rows(self.path / "objects.csv", "image", name, result.objects)
+        replace_rows(self.path / "objects.csv", "image", name, objects)
+        return headline(len(objects), low, high)
+
+
+def _described(settings: Mapping[str, Any]) -> str:
+    return json.dumps({"pmjump": __version__, **settings}, sort_keys=True)

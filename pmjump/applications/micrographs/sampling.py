@@ -1,10 +1,13 @@
 """The paper's model of a micrograph, built once and then run on any number of images."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
+from filelock import FileLock
 from numpy.typing import NDArray
 from scipy import ndimage
 
@@ -17,7 +20,7 @@ from pmjump.ops.regions import covered_pixels
 LARGEST_COUNT = 20_000
 # Outlines that cover fewer pixels of the image are not counted.
 LEAST_AREA = 6
-_TOO_MANY = f"The image holds more than {LARGEST_COUNT:,} objects. Cut it into parts, or check the objects' size."
+_TOO_MANY = f"One tile of the image holds more than {LARGEST_COUNT:,} objects. Check the objects' size."
 _LEAST_CAPACITY = 128
 # How far outside the frame a centre may lie, in radii.
 _MARGIN = 0.5
@@ -63,9 +66,22 @@ class Draws:
 
 
 class SceneSampler:
+    model: Any
+    scene: Any
+    step: Any
+
     def __init__(self, texture: pj.Texture, template: pj.Template) -> None:
         self.texture, self.template, self.capacity = texture, template, 0
-        self.densities = Remembered(texture)
+        self.densities, self.built = Remembered(texture), dict[int, Any]()
+
+    def _use(self, capacity: int, data: dict[str, Any]) -> None:
+        """Each capacity keeps its own model, so that an image's draws do not depend on the images before it."""
+        if capacity not in self.built:
+            # Workers take turns, so that one compiles and the others read its work.
+            with FileLock(Path(pytensor.config.base_compiledir) / "pmjump.lock"):
+                self._build(capacity, data)
+            self.built[capacity] = self.model, self.scene, self.step
+        (self.model, self.scene, self.step), self.capacity = self.built[capacity], capacity
 
     def _build(self, capacity: int, data: dict[str, Any]) -> None:
         with pm.Model(model=None) as self.model:
@@ -79,7 +95,6 @@ class SceneSampler:
             pj.GibbsTexture("image", self.scene, self.densities, observed=given["pixels"], **weighting)
             empty = {"objects": self._packed(np.empty((0, self.template.vertices, 2)))}
             self.step = pj.JumpDiffusion([self.scene], initial_point=empty)
-        self.capacity = capacity
 
     def _packed(self, outlines: NDArray) -> NDArray:
         """Objects start in the class that the evidence under them favours."""
@@ -120,8 +135,7 @@ class SceneSampler:
         data["offset"] = weighting.offset - weighting.gulf / (2 * radius) * data["temperature"] * gulfs
         capacity = max(_LEAST_CAPACITY, 1 << int(1.5 * found).bit_length())
         while capacity <= 2 * LARGEST_COUNT:
-            if capacity > self.capacity:
-                self._build(capacity, data)
+            self._use(capacity, data)
             pm.set_data(data, model=self.model)
             draws = Draws(effort.chains, [], [], [], ratios[0] + np.maximum(ratios[1:], 0).sum(axis=0))
             try:

@@ -1,30 +1,33 @@
 """`segment`: from an image to its objects, with error bars."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
-from skimage.transform import resize
 
-import pmjump as pj
-from pmjump.applications.micrographs.intensity import (
-    channels_of,
-    checked,
-    checked_map,
-    normalised,
-    tempered_map,
-    zoomed,
-)
-from pmjump.applications.micrographs.measurements import class_table, measure_draws, object_table
+from pmjump.applications.micrographs.intensity import channels_of, checked, checked_map, require_zoom
 from pmjump.applications.micrographs.model import MicrographModel
+from pmjump.applications.micrographs.patch import Patch, Recipe, segment_patch
 from pmjump.applications.micrographs.posterior import posterior_tree
-from pmjump.applications.micrographs.sampling import LEAST_AREA, Effort
-from pmjump.applications.micrographs.unlabelled import infer_model
+from pmjump.applications.micrographs.sampling import Effort
+from pmjump.applications.micrographs.survey import surveyed
+from pmjump.applications.micrographs.tiles import Tile, stitched
+from pmjump.applications.micrographs.unlabelled import CALIBRATION
 from pmjump.applications.progress import Progress, silent
-from pmjump.ops.polygons import shifted
+from pmjump.applications.workers import Workers
+from pmjump.io.checkpoint import Checkpoint
+from pmjump.io.formats import require_size
+from pmjump.io.record import digest_of_arrays
+
+# With more tiles than this, only some draws are kept, since all would not fit in memory.
+_TILES_PER_THINNING, _FEWEST_KEPT = 32, 4
+_ROWS_CHECKED_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,11 @@ class Segmentation:
 
     @property
     def headline(self) -> str:
-        return f"{self.count} objects (90% interval {self.low} to {self.high})"
+        return headline(self.count, self.low, self.high)
+
+
+def headline(count: int, low: int, high: int) -> str:
+    return f"{count} objects (90% interval {low} to {high})"
 
 
 def segment(
@@ -76,6 +83,9 @@ def segment(
     pixel_size: float | None = None,
     draws: int = Effort.draws,
     seed: Any = 0,
+    tile: int | None = None,
+    workers: Workers | None = None,
+    checkpoint: str | Path | None = None,
     progress: Progress = silent,
 ) -> Segmentation:
     """Count, outline and measure the objects in an image.
@@ -83,7 +93,8 @@ def segment(
     Parameters
     ----------
     image
-        (rows, columns) or (rows, columns, channels), in any units of brightness.
+        (rows, columns) or (rows, columns, channels), in any units of brightness. A large one is read a tile at a time,
+        so it may be a memory map.
     model
         From `train`. Without one, the textures and the objects' size are inferred from this image.
     probability
@@ -94,51 +105,73 @@ def segment(
         In micrometres. It sets the units, and rescales the image if the model knows its own.
     draws
         Draws in each of the four chains.
+    tile
+        The side of a tile, in pixels. By default, images above about 1,100 x 1,100 at the model's scale are tiled.
+    workers
+        `Workers` to share the tiles between; by default they are done in this process.
+    checkpoint
+        A folder that keeps finished tiles, from which the same call goes on.
     progress
         Called with the stage of the work and the share of it that is done.
     """
-    for name, value in (("diameter", diameter), ("pixel_size", pixel_size), ("draws", draws)):
+    for name, value in (("diameter", diameter), ("pixel_size", pixel_size), ("draws", draws), ("tile", tile)):
         if value is not None and not 0 < value < np.inf:
             raise ValueError(f"{name} must be a positive number, not {value}.")
-    rng, takes_any = np.random.default_rng(seed), model is None or model.kind == "given"
-    pixels = checked(image, channels_of(image) if model is None or takes_any else model.texture.channels, "The image")
     if (probability is not None) != (model is not None and model.kind == "given"):
         raise ValueError("A probability map is needed with a model whose texture is 'given', and with no other.")
-    if model is None:
-        model, observed = infer_model(pixels, diameter)
+    pixels, given = checked_lazily(image, probability, model, "The image")
+    recipe, tiles = surveyed(Recipe(model, draws, pixel_size, diameter), pixels, given, tile)
+    require_zoom(recipe.zoom)
+    if len(tiles) == 1:
+        patch = segment_patch(*_cut_out(pixels, given, tiles[0]), recipe, seed, progress)
     else:
-        observed = _observed(pixels, probability, model, diameter, pixel_size)
-
-    effort = Effort(tune=max(Effort.tune, draws // 2), draws=draws)
-    sampled = model.sampler.run(observed, model.weighting, model.density, effort, rng, progress)
-    scale = np.divide(pixels.shape[:2], observed.shape[:2])
-    outlines = [(shifted(one, model.calibration.boundary_shift) + 0.5) * scale - 0.5 for one in sampled.outlines]
-    found = pj.consensus(outlines, pixels.shape[:2], least_area=LEAST_AREA)
-    evidence = resize(sampled.evidence, found.shape, order=1)
-    verdict = model.calibration.judge(found, evidence, model.template.radius * scale.mean())
-    measured = measure_draws(found, pixels, model.calibration.boundary_error * scale.mean(), pixel_size, rng)
-    objects = object_table(found, verdict, measured, pixel_size)
-    if model.texture.classes > 1:
-        kinds = np.concatenate(sampled.kinds)[found.position]
-        objects, measured["class"] = objects.join(class_table(found, verdict, kinds, model.texture.classes)), 1 + kinds
+        seeds = np.random.default_rng(seed).integers(2**62, size=len(tiles))
+        with TemporaryDirectory(prefix="pmjump-") as scratch:
+            settings = repr((model and model.digest, draws, pixel_size, diameter, tile))
+            store = Checkpoint(
+                Path(checkpoint, digest_of_arrays([settings, seeds, pixels, given])) if checkpoint else Path(scratch)
+            )
+            missing = [index for index in range(len(tiles)) if not store.holds(f"tile-{index}")]
+            tasks = ((*_cut_out(pixels, given, tiles[index]), recipe, seeds[index]) for index in missing)
+            _keep(missing, (workers or Workers(1)).map(segment_patch, tasks, len(missing)), store, progress)
+            thinning = max(1, min(-(-len(tiles) // _TILES_PER_THINNING), draws // _FEWEST_KEPT))
+            patch = stitched(tiles, lambda index: Patch.of(store.load(f"tile-{index}")), pixels.shape, thinning)
+    tree = posterior_tree(patch.rows, patch.draw, patch.statistics, pixels.shape[:2], "um" if pixel_size else "pixel")
+    calibration = model.calibration if model else CALIBRATION
+    interval = calibration.count_interval(
+        len(patch.objects), float(patch.count_variance), tree["posterior/objects_count"].to_numpy()
+    )
     return Segmentation(
-        verdict.labels,
-        objects,
-        *model.calibration.count_interval(found, verdict),
-        found.pixel_probability,
-        found.restore(pixels),
-        found.explanations(verdict.listed),
-        posterior_tree(sampled, found, verdict, measured, "um" if pixel_size else "pixel"),
+        patch.labels, patch.objects, *interval, patch.pixel_probability, patch.restored, patch.explanations, tree
     )
 
 
-def _observed(
-    pixels: NDArray, probability: Any, model: MicrographModel, diameter: float | None, pixel_size: float | None
-) -> NDArray:
-    """What the model's texture sees, at the model's scale."""
-    zoom = model.zoom * (pixel_size / model.pixel_size if pixel_size and model.pixel_size else 1.0)
-    zoom = 2 * model.template.radius / diameter if diameter else zoom
-    if probability is None:
-        return zoomed(normalised(pixels, model.least_contrast), zoom)
-    given = checked_map(probability, pixels.shape, "The probability map")
-    return zoomed(tempered_map(given, model.most_confidence), zoom)
+def checked_lazily(
+    image: Any, probability: Any, model: MicrographModel | None, name: str
+) -> tuple[NDArray, NDArray | None]:
+    """The image and any map as they are, once a few rows at a time have been found sound."""
+    pixels, given = np.asanyarray(image), None if probability is None else np.asanyarray(probability)
+    channels = channels_of(pixels) if model is None or model.kind == "given" else model.texture.channels
+    require_size(pixels.shape, name)
+    if given is not None and given.shape != pixels.shape[:2]:
+        raise ValueError(
+            f"The map has shape {given.shape}, but the image {pixels.shape[:2]}. Give one value for each pixel."
+        )
+    parts = max(1, len(np.atleast_1d(pixels)) // _ROWS_CHECKED_AT_ONCE)
+    for rows in np.array_split(np.atleast_1d(pixels), parts):
+        checked(rows, channels, name)
+    for rows in [] if given is None else np.array_split(given, parts):
+        checked_map(rows, rows.shape, f"The probability map of {name.removeprefix('The ')}")
+    return pixels[..., 0] if pixels.shape[2:] == (1,) else pixels, given
+
+
+def _cut_out(pixels: NDArray, given: NDArray | None, tile: Tile) -> tuple[NDArray, NDArray | None]:
+    return np.array(pixels[tile.window], float), None if given is None else np.array(given[tile.window], float)
+
+
+def _keep(indices: list[int], outcomes: Iterator[Any], store: Checkpoint, progress: Progress) -> None:
+    for done, (index, outcome) in enumerate(zip(indices, outcomes, strict=True), start=1):
+        if isinstance(outcome, Exception):
+            raise outcome
+        store.save(f"tile-{index}", outcome.arrays())
+        progress(f"tile {done} of {len(indices)}", done / len(indices))

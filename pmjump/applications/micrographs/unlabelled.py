@@ -4,7 +4,7 @@ A labelling gives the local brightness of objects and of background, and the obj
 next labelling. The last round's levels are the texture that the sampler is run with.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,7 +34,7 @@ _LEAST_DIP = 0.02
 _CERTAINTY = 4.0
 _RIM = 0.35
 # Fitted to fluorescent nuclei.
-_WEIGHTS = (1.33, 0.29, 3.55, 0.33, 1.42, 0.57, -0.64, -0.96)
+CALIBRATION = Calibration((1.33, 0.29, 3.55, 0.33, 1.42, 0.57, -0.64, -0.96), 0.41, dispersion=2.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,11 +133,20 @@ def _log_odds(relative: NDArray, labels: NDArray) -> NDArray:
     return np.dstack([np.clip(_CERTAINTY * np.log(np.maximum(inside, 0.1)), -6, 6), 3 * np.tanh(depth / width - 1)])
 
 
-def infer_model(pixels: NDArray, diameter: float | None) -> tuple[MicrographModel, NDArray]:
-    """The model, and what its texture observes."""
+def _grey(pixels: NDArray) -> NDArray:
     grey = np.atleast_3d(pixels).mean(axis=2)
-    grey = (grey - grey.min()) / max(np.ptp(grey), 1e-300)
-    sign, radius = _blob_scale(grey)
+    return (grey - grey.min()) / max(np.ptp(grey), 1e-300)
+
+
+def polarity(pixels: NDArray) -> float:
+    return _blob_scale(_grey(pixels))[0]
+
+
+def infer_model(pixels: NDArray, diameter: float | None, sign: float | None = None) -> tuple[MicrographModel, NDArray]:
+    """The model, and what its texture observes. `sign` is +1 if objects are known to be bright, or -1 if dark."""
+    grey = _grey(pixels)
+    own_sign, radius = _blob_scale(grey)
+    sign = sign or own_sign
     zoom, radius = 1.0, diameter / 2 if diameter else radius
     for rounds in (_ROUNDS + 1, _ROUNDS):
         step = min(1 / zoom, _LARGEST_RADIUS / radius)
@@ -145,7 +154,7 @@ def infer_model(pixels: NDArray, diameter: float | None) -> tuple[MicrographMode
         relative, labels, radius = _survey(zoomed(sign * grey, zoom), radius, diameter is not None, rounds)
     template = pj.Template.smooth(radius, radius_spread=0.35)
     density = max(1, len(np.unique(labels)) - 1) / labels.size
-    calibration = Calibration(_WEIGHTS, 0.41, 0.03 * radius, 0.09 * radius, dispersion=2.0)
+    calibration = replace(CALIBRATION, boundary_shift=0.03 * radius, boundary_error=0.09 * radius)
     model = MicrographModel(
         ContrastTexture(round(radius / 2)), template, Weighting(radius**2 / 20, size_power=1.5), density, calibration
     )

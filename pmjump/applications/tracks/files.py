@@ -5,21 +5,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+import pandas as pd
 
 from pmjump.applications.progress import Progress, silent
 from pmjump.applications.tracks.pictures import write_picture
-from pmjump.applications.tracks.track import Tracking, track
+from pmjump.applications.tracks.track import track
 from pmjump.distributions.aircraft import AIRCRAFT, Mesh
 from pmjump.distributions.motions import SmoothMotion
 from pmjump.distributions.optics import Camera
+from pmjump.io.netcdf import write_tree
 from pmjump.io.record import RunFolder, digest_of_arrays
 from pmjump.io.tables import write_table
 
 _NEEDED, _OPTIONAL = ("y", "element_xy", "dt_s"), ("wavelengths", "images", "pixel_m", "aim")
 
 
-def _read(path: Path) -> dict[str, NDArray]:
+def _read(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise FileNotFoundError(f"{path} does not exist. Check the path.")
     try:
@@ -43,23 +44,31 @@ def track_file(
     overwrite: bool = False,
     progress: Progress = silent,
     **settings: Any,
-) -> Tracking:
+) -> pd.DataFrame:
+    """Returns the table of tracks."""
     arrays, folder = _read(path), RunFolder(out, ("tracks", "posterior"), overwrite)
     digest, camera = digest_of_arrays(arrays.values()), None
+    templates = [Mesh.load(mesh) for mesh in meshes]
+    shapes = {mesh.name: digest_of_arrays([mesh.vertices, mesh.faces]) for mesh in templates}
+    described = settings | {"motion": repr(motion), "meshes": shapes}
+    if folder.finished(digest, described):
+        return pd.read_csv(out / "tracks.csv")
     folder.require_room(digest, [path, *meshes])
     pixel, aim = arrays.pop("pixel_m", None), arrays.pop("aim", None)
     if "images" in arrays:
         if pixel is None or pixel.size != 1:
             raise ValueError(f"{path} has images, so it needs pixel_m too: a pixel's width at the target, in metres.")
-        camera = Camera([Mesh.load(mesh) for mesh in meshes] or AIRCRAFT, arrays["images"].shape[1:], pixel.item(), aim)
+        camera = Camera(templates or AIRCRAFT, arrays["images"].shape[1:], pixel.item(), aim)
     elif meshes:
         raise ValueError(f"--mesh is for recognising targets in images, and {path} has no array called images.")
     try:
-        result = track(**arrays, camera=camera, motion=motion, progress=progress, **settings)  # type: ignore[arg-type]
+        result = track(
+            **arrays, camera=camera, motion=motion, checkpoint=folder.checkpoint().folder, progress=progress, **settings
+        )
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
-    with folder.writing(digest, settings | {"motion": repr(motion), "meshes": [mesh.name for mesh in meshes]}) as file:
+    with folder.writing(digest, described) as file:
         write_table(file("tracks.csv"), result.tracks)
         write_picture(file("tracks.png"), result, path.stem)
-        result.posterior.to_netcdf(file("posterior.nc"), engine="h5netcdf")
-    return result
+        write_tree(file("posterior.nc"), result.posterior)
+    return result.tracks

@@ -41,14 +41,15 @@ def _level(name: str, typical: NDArray, samples: int) -> Any:
     )
 
 
-def build(array: SensorArray, y: NDArray, noise: NDArray, track: Track, frames: Frames | None) -> Any:
-    """`noise` is a first estimate for each frequency."""
+def build(array: SensorArray, y: NDArray, noise: NDArray, floor: NDArray, track: Track, frames: Frames | None) -> Any:
+    """`noise` is a first estimate for each frequency, and `floor` the least that is believed."""
     with pm.Model() as model:
         marks = track.marks(snr_db=pm.Uniform.dist(*map(as_data, level_range(y))))
         targets = Scene("tracks", pm.Poisson.dist(_EXPECTED_TRACKS), marks, max_count=2 * MOST_TRACKS).marks
         present = track.present(targets)
         snr = present * 10 ** (targets.snr_db[:, None] / 10)
-        ArraySnapshots("y", array, track.directions(targets), snr, _level("noise", noise, y[:, 0].size), observed=y)
+        heard = pm.Deterministic("heard", pm.math.maximum(_level("noise", noise, y[:, 0].size), pytensor.shared(floor)))
+        ArraySnapshots("y", array, track.directions(targets), snr, heard, observed=y)
         if frames:
             # The frames' borders show sky.
             sky = np.concatenate([frames.images[:, [0, -1]].ravel(), frames.images[:, :, [0, -1]].ravel()])

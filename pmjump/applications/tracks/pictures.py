@@ -22,21 +22,21 @@ def write_picture(path: Path, result: Tracking, title: str) -> None:
     sides = np.column_stack([beams.low, beams.low + beams.cell * beams.shape])
     figure = Figure(figsize=(14, 7.5), layout="constrained")
     panels = figure.subplot_mosaic([["sky", "u"], ["sky", "v"], ["types" if types.size else "sky", "count"]])
-    shown = panels["sky"].imshow(power.max(axis=0).T, extent=sides.ravel(), origin="lower", cmap="gray_r")
+    shown = panels["sky"].imshow(power.max(axis=0).T, extent=tuple(sides.ravel()), origin="lower", cmap="gray_r")
     figure.colorbar(shown, shrink=0.6, label="greatest beam power (dB above the mean at an element)")
     panels["sky"].set(xlabel="u (east)", ylabel="v (north)")
     for axis, name in enumerate("uv"):
-        extent = -0.5, steps - 0.5, *sides[axis]
+        extent = -0.5, steps - 0.5, sides[axis, 0], sides[axis, 1]
         panels[name].imshow(power.max(axis=2 - axis).T, extent=extent, origin="lower", cmap="gray_r", aspect="auto")
         panels[name].set(ylabel=name)
     for number, (name, rows) in enumerate(result.tracks.groupby("track")):
         colour = f"C{number % 7}"
         panels["sky"].plot(rows["u"], rows["v"], "o-", color=colour, markevery=[0], label=f"track {name}")
-        for axis in "uv":
-            reach = _Z_90 * rows[f"{axis}_sd"]
-            panels[axis].plot(rows["step"], rows[axis], "." if len(rows) == 1 else "-", color=colour, linewidth=1)
-            panels[axis].fill_between(
-                rows["step"], rows[axis] - reach, rows[axis] + reach, color=colour, alpha=0.4, lw=0
+        for side in "uv":
+            reach = _Z_90 * rows[f"{side}_sd"]
+            panels[side].plot(rows["step"], rows[side], "." if len(rows) == 1 else "-", color=colour, linewidth=1)
+            panels[side].fill_between(
+                rows["step"], rows[side] - reach, rows[side] + reach, color=colour, alpha=0.4, lw=0
             )
     if 0 < (count := result.tracks["track"].nunique()) <= _MOST_NAMED:
         panels["sky"].legend(title="from the dot")

@@ -26,13 +26,13 @@ def simulate_flights(
     motion: RigidBodyMotion = _OVERHEAD,
     seed: Any = 0,
 ) -> dict[str, NDArray]:
-    """Flights from `motion` that each last at least half the recording. `np.savez` makes a file for `pmjump track`.
+    """Flights that each last at least half the recording. `np.savez` stores them for the command.
 
     Returns
     -------
-    `y`, `element_xy`, `wavelengths` and `dt_s`, from the paper's cross unless an `array` is given. With a `camera`, also
-    `images` and `pixel_m`. The truth is `states` (targets, steps, 6), `uv`, which is NaN where a target is absent, and
-    `types`.
+    `y`, `element_xy`, `wavelengths` and `dt_s`, from the paper's cross unless an `array` is given. With a `camera`,
+    also `images` and `pixel_m`. The truth is `states` (targets, steps, 6), `uv`, which is NaN where a target is
+    absent, and `types`.
     """
     rng, array, track = np.random.default_rng(seed), array or SensorArray.cross(), Track(steps, motion, dt_s)
     marks = {

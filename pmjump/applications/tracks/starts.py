@@ -24,11 +24,14 @@ _REACH = 10
 
 
 class Finder:
-    def __init__(self, beams: Beams, track: Track, motion: SmoothMotion, levels: tuple[float, float]) -> None:
+    def __init__(
+        self, beams: Beams, track: Track, motion: SmoothMotion, levels: tuple[float, float], dynamic_range_db: float
+    ) -> None:
         self.beams, self.track, self.motion, self.levels = beams, track, motion, levels
         array = beams.array
         self.sensor = as_parts(beams.y), np.ascontiguousarray(array.elements.T), array.waves
         self.noise, self.widths = np.ones(len(array.waves)), beamwidths(array)
+        self.dynamic_range_db, self.floor = dynamic_range_db, np.zeros(len(array.waves))
         self.energies = np.square(self.sensor[0]).sum(axis=(0, 2, 3, 4))
 
     def sources(self, candidates: list[Candidate]) -> tuple[NDArray, NDArray]:
@@ -67,7 +70,8 @@ class Finder:
         """Set the noise to its best value given the sources, whose powers are kept."""
         y, steps = self.sensor[0], np.ones(self.track.steps)
         explained = -evidence_pullback(*self.sensor, *self.sources(candidates), self.noise, steps)[2] * self.noise**2
-        noise = np.maximum((self.energies - explained) / y[:, 0, :, 0].size, 1e-9)
+        self.floor = self.beams.array.noise_floor(explained / y[:, 0, :, 0].size, self.dynamic_range_db)
+        noise = np.maximum((self.energies - explained) / y[:, 0, :, 0].size, self.floor)
         change, self.noise = 10 * np.log10(self.noise / noise).mean(), noise
         return [
             replace(c, snr_db=float(np.clip(c.snr_db + change, self.levels[0] + 0.1, self.levels[1] - 0.1)))

@@ -44,7 +44,7 @@ def _matches(reference: _Scene, scene: _Scene, near: NDArray) -> Iterator[tuple[
     for step in np.flatnonzero((costs < 1).any(axis=(0, 1))):
         for listed, own in zip(*linear_sum_assignment(costs[..., step]), strict=True):
             if costs[listed, own, step] < 1:
-                yield listed, step, own
+                yield listed, int(step), own
 
 
 def list_tracks(

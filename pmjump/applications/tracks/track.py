@@ -1,6 +1,7 @@
 """`track`: one posterior for how many targets there are, where, and of what type."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from pmjump.distributions.motions import RigidBodyMotion, SmoothMotion
 from pmjump.distributions.optics import Camera, checked_frames
 from pmjump.distributions.track import Track
 from pmjump.io.archive import FORMAT_VERSION
+from pmjump.io.checkpoint import Checkpoint
+from pmjump.io.record import digest_of_arrays
 from pmjump.steppers.cascade.step import one_thread
 from pmjump.steppers.step_methods import JumpDiffusion
 
@@ -34,9 +37,9 @@ class Tracking:
     Attributes
     ----------
     tracks
-        A row for each `track` and `step` at which it is more likely present than not: the direction cosines `u` and `v`,
-        their standard deviations and correlation, the `probability` of presence, and `snr_db` at an element. With images,
-        also `yaw`, `pitch` and `roll` in degrees with their deviations, and each type's probability.
+        A row for each `track` and `step` at which it is more likely present than not: the direction cosines `u` and
+        `v`, their standard deviations and correlation, the `probability` of presence, and `snr_db` at an element. With
+        images, also `yaw`, `pitch` and `roll` in degrees with their deviations, and each type's probability.
     posterior
         The draws, for ArviZ. `present` is the number of targets at each step.
     """
@@ -61,8 +64,10 @@ def track(
     camera: Camera | None = None,
     motion: SmoothMotion | None = None,
     flight: RigidBodyMotion | None = None,
+    dynamic_range_db: float = 27.0,
     draws: int = 60,
     seed: int = 0,
+    checkpoint: str | Path | None = None,
     progress: Progress = silent,
 ) -> Tracking:
     """Detect and follow targets straight from an array's snapshots, and with images, recognise them.
@@ -82,8 +87,12 @@ def track(
         knows the built-in aircraft.
     motion, flight
         The prior on directions, and the one that takes its place when there are images.
+    dynamic_range_db
+        Sources this far below the signals' total power are taken for errors in the array's calibration.
     draws
         In each of four chains.
+    checkpoint
+        A folder to which the chains stream, and from which the same call goes on.
 
     Examples
     --------
@@ -110,12 +119,17 @@ def track(
         progress("searching, and compiling on first use", 0.0)
         unit = np.mean(abs(y) ** 2, axis=(0, 2, 3))
         y = y / np.sqrt(unit)[:, None, None]
-        finder = Finder(Beams(array, y, motion), smooth, motion, level_range(y))
+        finder = Finder(Beams(array, y, motion), smooth, motion, level_range(y), dynamic_range_db)
         start = marks_of(finder.find(MOST_TRACKS), smooth)
-        model = build(array, y, finder.noise, target, frames)
-        points, statistics = _sample(model, flying(start, smooth, target) if frames else start, draws, seed, progress)
+        model = build(array, y, finder.noise, finder.floor, target, frames)
+        settings = repr((target, draws, seed, dynamic_range_db, types, camera and (camera.pixel, camera.field)))
+        inputs = y, array.elements, array.waves, images, *((camera.clouds, camera.aim) if camera else ())
+        store = Checkpoint(Path(checkpoint, digest_of_arrays([settings, *inputs]))) if checkpoint else None
+        points, statistics = _sample(
+            model, flying(start, smooth, target) if frames else start, draws, seed, store, progress
+        )
     scenes = [dict(model["tracks"].unpack(point["tracks"])) for point in points]
-    [level] = model.replace_rvs_by_values([model["noise"]])
+    [level] = model.replace_rvs_by_values([model["heard"]])
     read = Sampler([model.rvs_to_values[model["noise_z"]]], [level])
     noise = np.array([read(None, point["noise_z"])[0] for point in points]) * unit
     tree = _tree(scenes, noise, statistics, target)
@@ -123,14 +137,15 @@ def track(
 
 
 def _sample(
-    model: Any, start: dict[str, NDArray], draws: int, seed: int, progress: Progress
+    model: Any, start: dict[str, NDArray], draws: int, seed: int, store: Checkpoint | None, progress: Progress
 ) -> tuple[list[Any], pd.DataFrame]:
     step = JumpDiffusion(
         model=model, initial_point=(point := model.initial_point() | {"tracks": model["tracks"].pack(**start)})
     )
     moves, rows = _MOVES + _MOVES_PER_TRACK * len(start["first"]), []
     for chain, chain_seed in enumerate(np.random.SeedSequence(seed).spawn(CHAINS)):
-        for draw, row in enumerate(step.iterate(point, tune=_TUNE, draws=draws, seed=chain_seed, moves=moves)):
+        options: Any = {"seed": chain_seed, "moves": moves, "store": store and store.part(f"chain-{chain}")}
+        for draw, row in enumerate(step.iterate(point, tune=_TUNE, draws=draws, **options)):
             progress("sampling", (chain + draw / (_TUNE + draws)) / CHAINS)
             rows += [row] * (draw >= _TUNE)
     return [point for point, _ in rows], pd.DataFrame([statistics for _, statistics in rows])

@@ -8,7 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg.blas import saxpy
+
+from pmjump.steppers.backends import plus_multiple
 
 _MEMORY = 6
 _TRACKED = 4
@@ -22,22 +23,21 @@ def _direction(force: NDArray, history: deque[tuple[NDArray, NDArray, float]]) -
     direction, shares = force.copy(), []
     for step, change, product in reversed(history):
         shares.append(float(step @ direction) / product)
-        saxpy(change, direction, a=-shares[-1])
+        direction = plus_multiple(direction, -shares[-1], change)
     _, change, product = history[-1]
     direction *= product / float(change @ change)
     for step, change, product in history:
-        saxpy(step, direction, a=shares.pop() - float(change @ direction) / product)
+        direction = plus_multiple(direction, shares.pop() - float(change @ direction) / product, step)
     return direction
 
 
 def descend(
-    function: Callable[[NDArray], tuple[float, NDArray]], size: int, most: int, tolerance: float
+    function: Callable[[NDArray], tuple[float, NDArray]], position: NDArray, most: int, tolerance: float
 ) -> tuple[NDArray, float, int]:
-    """From zero, the position reached, its energy, and the evaluations spent. `function` gives energy and force.
+    """The position reached, its energy, and the evaluations spent. `function` gives energy and force.
 
     It stops after `most` evaluations, or when the last few steps gained less than `tolerance` of all that was gained.
     """
-    position = np.zeros(size, np.float32)
     energy, force = function(position)
     energies, spent = [energy], 1
     history: deque[tuple[NDArray, NDArray, float]] = deque(maxlen=_MEMORY)

@@ -60,7 +60,7 @@ class Search:
     def _evaluate(self, values: Point) -> tuple[float, Point]:
         self.spent += 1
         energy, gradients = self.stage.evaluate(values)
-        return energy, {name: gradient.copy() for name, gradient in gradients.items()}
+        return energy, {name: np.array(gradient) for name, gradient in gradients.items()}
 
     def move_to(self, scale: float) -> None:
         self.scale, self.stage = scale, self.target.stage(scale, self.point | self._hyperparameters())
@@ -94,9 +94,9 @@ class Search:
     def _minimum(self, values: Point, names: Sequence[str], most: int) -> tuple[float, Point]:
         units = {name: self.unit(name, _FIELD_STIFFNESS if values[name].size > _FIELD_SIZE else 1.0) for name in names}
         space = Subspace(self.stage, values, units)
-        steps, energy, spent = descend(space, space.size, most, _TOLERANCE)
+        steps, energy, spent = descend(space, space.zeros(), most, _TOLERANCE)
         self.spent += spent
-        return energy, space.place(steps)
+        return energy, space.on_host(steps)
 
     def _record(self, module: str, energy: float, values: Point) -> None:
         row = {"scale": self.scale, "module": module, "evaluations": self.spent, "gain": self.energy - energy}

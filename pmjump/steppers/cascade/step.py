@@ -21,7 +21,8 @@ from pmjump.distributions.groups import action_of
 from pmjump.ops.graphs import evaluate
 from pmjump.steppers.cascade.hamiltonian import STATISTICS, Hamiltonian
 from pmjump.steppers.cascade.search import Search
-from pmjump.steppers.cascade.target import Point, Target
+from pmjump.steppers.cascade.target import Point, Target, leading
+from pmjump.steppers.resuming import Draw, Store, run_chain
 
 _thread_pools = cache(ThreadpoolController)
 
@@ -56,6 +57,8 @@ class Cascade(BlockedStep):
         The most leapfrog steps in a draw. With 1, the kernel is Metropolis-adjusted Langevin diffusion.
     search
         If false, chains start where they are put.
+    compile_kwargs
+        With ``{"mode": "JAX"}``, which ``pm.sample(backend="jax")`` passes, images and state stay on JAX's device.
 
     Attributes
     ----------
@@ -90,7 +93,7 @@ class Cascade(BlockedStep):
         self.vars = [value for value in self.vars if value in model.continuous_value_vars]
         if steps < 2 or leaps < 1:
             raise ValueError(f"steps must be at least 2 and leaps at least 1, not {steps} and {leaps}.")
-        self.target = Target(model, self.vars, (compile_kwargs or {}).get("mode"))
+        self.target = Target(model, self.vars, compile_kwargs)
         self.order = None if order is None else [getattr(group, "name", group) for group in order]
         if self.order is not None and set(self.order) != set(self.target.actions):
             raise ValueError(f"order must name each of the groups {list(self.target.actions)}, not {self.order}.")
@@ -99,6 +102,7 @@ class Cascade(BlockedStep):
         self.steps, self.leaps, self.searches = steps, leaps, search
         self.rng, self.tune, self.tuning_draws = get_random_generator(rng), True, 0
         self.chain: Hamiltonian | None = None
+        self.description = repr((self.name, self.order, steps, leaps, search))
         if search:
             self.start = dict(model.initial_point() if initial_point is None else initial_point)
             self.best, self.route = self.search(self.start)
@@ -138,8 +142,7 @@ class Cascade(BlockedStep):
             elif self.target.compiled.other_names:
                 self.chain.retarget(self.target.stage(1.0, point))
             values, statistics = self.chain.draw(self.tune)
-        changed = {name: value.copy() for name, value in values.items()}
-        return {**point, **changed}, [dict(zip(self.stats_dtypes_shapes, statistics, strict=True))]
+        return {**point, **values}, [dict(zip(self.stats_dtypes_shapes, statistics, strict=True))]
 
     def iterate(
         self,
@@ -150,17 +153,22 @@ class Cascade(BlockedStep):
         seed: Any = None,
         scale: float = 1,
         finest: float = 1,
-    ) -> Iterator[tuple[Point, dict[str, float]]]:
+        store: Store | None = None,
+    ) -> Iterator[Draw]:
         """Run one chain from `point`, without a search, and yield its variables and statistics, tuning included.
 
-        It reads the model's data afresh, at `scale`. Modes too fine for the scale `finest` are held as they are.
+        It reads the model's data afresh, at `scale`. Modes too fine for the scale `finest` are held, and not yielded.
         """
         with one_thread():
             chain = self._new_chain(point, tune, np.random.default_rng(seed), scale, finest)
-        for draw in range(tune + draws):
+
+        def advance(index: int) -> Draw:
             with one_thread():
-                values, statistics = chain.draw(draw < tune)
-            yield {n: v.copy() for n, v in values.items()}, dict(zip(self.stats_dtypes_shapes, statistics, strict=True))
+                values, statistics = chain.draw(index < tune)
+            moving = {name: values[name][leading(unit.shape)].copy() for name, unit in chain.space.units.items()}
+            return moving, dict(zip(self.stats_dtypes_shapes, statistics, strict=True))
+
+        yield from run_chain(advance, tune + draws, chain.state, store)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"chain": None}

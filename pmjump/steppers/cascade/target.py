@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from pytensor.graph.traversal import ancestors
 from pmjump.distributions.groups import action_of
 from pmjump.ops.graphs import INTERPRETED, dependents, frontier, substitute
 from pmjump.ops.scale import Scale
+from pmjump.steppers.backends import assigned, uses_jax
 
 type Point = dict[str, NDArray]
 
@@ -61,7 +63,11 @@ def at_any_scale(inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
 class Target:
     """The continuous `variables` of a model, given its others."""
 
-    def __init__(self, model: Any, variables: Sequence[Any], mode: Any = None) -> None:
+    def __init__(self, model: Any, variables: Sequence[Any], compile_kwargs: Any = None) -> None:
+        self.xp: Any = np
+        mode = (compile_kwargs or {}).get("mode")
+        if uses_jax(compile_kwargs):
+            self.xp = import_module("jax.numpy")
         others = [value for value in model.value_vars if value not in variables]
         # Each term comes with its own copy of the deformation.
         logp = rewrite_graph(model.logp(), include=["merge"])
@@ -84,7 +90,8 @@ class Target:
         return {name: groups[name] if name in groups else np.ones(np.shape(point[name])) for name in self.names}
 
     def stage(self, scale: float, point: Mapping[str, NDArray]) -> "Stage":
-        return Stage(self.compiled, self.compiled.at(scale, point), self.prior_spreads(scale, point))
+        fixed = [self.xp.asarray(array) for array in self.compiled.at(scale, point)]
+        return Stage(self.compiled, fixed, self.prior_spreads(scale, point), self.xp)
 
 
 @dataclass(frozen=True)
@@ -94,6 +101,8 @@ class Stage:
     compiled: ScaledFunction
     fixed: list[NDArray]
     spreads: Point
+    # NumPy, or JAX's counterpart, whose arrays stay on its device.
+    xp: Any
 
     def values(self, point: Mapping[str, NDArray]) -> Point:
         return {name: resized(point[name], spread.shape) for name, spread in self.spreads.items()}
@@ -101,38 +110,35 @@ class Stage:
     def evaluate(self, values: Point) -> tuple[float, Point]:
         """The energy, which is minus the log density, and the gradients of the log density."""
         logp, *gradients = self.compiled.function(*values.values(), *self.fixed)
-        return (-float(logp) if np.isfinite(logp) else np.inf), dict(zip(values, gradients, strict=True))
+        return (-float(logp) if np.isfinite(float(logp)) else np.inf), dict(zip(values, gradients, strict=True))
 
 
 class Subspace:
-    """The leading modes of some variables, as one vector of steps from `values` in units of `units`."""
+    """The leading modes of some variables, as one single-precision vector of steps from `values` in `units`."""
 
-    def __init__(self, stage: Stage, values: Point, units: Point, dtype: type = np.float32) -> None:
-        self.stage, self.units, self.dtype = stage, units, dtype
-        self.origin = {name: values[name][leading(unit.shape)].copy() for name, unit in units.items()}
-        self.values = {name: value.copy() if name in units else value for name, value in values.items()}
-        ends = np.cumsum([0, *(unit.size for unit in units.values())])
-        self.spans, self.size = dict(zip(units, map(slice, ends, ends[1:]), strict=True)), int(ends[-1])
+    def __init__(self, stage: Stage, values: Point, units: Point) -> None:
+        self.stage, self.units = stage, {name: stage.xp.asarray(unit) for name, unit in units.items()}
+        self.origin = {name: stage.xp.array(values[name][leading(unit.shape)]) for name, unit in units.items()}
+        self.values = {name: stage.xp.array(value) for name, value in values.items()}
+        ends = np.cumsum([0, *(unit.size for unit in units.values())]).tolist()
+        self.spans, self.size = dict(zip(units, map(slice, ends, ends[1:]), strict=True)), ends[-1]
 
-    def place(self, steps: NDArray) -> Point:
-        """The variables at `steps`, which the next call overwrites."""
+    def zeros(self) -> NDArray:
+        return self.stage.xp.zeros(self.size, np.float32)
+
+    def _place(self, steps: NDArray) -> Point:
         for name, unit in self.units.items():
-            np.add(
-                self.origin[name],
-                steps[self.spans[name]].reshape(unit.shape) * unit,
-                self.values[name][leading(unit.shape)],
-            )
+            moved = steps[self.spans[name]].reshape(unit.shape) * unit
+            moved += self.origin[name]
+            self.values[name] = assigned(self.values[name], leading(unit.shape), moved)
         return self.values
+
+    def on_host(self, steps: NDArray) -> Point:
+        """Copies of the variables at `steps`."""
+        return {name: np.array(value) for name, value in self._place(steps).items()}
 
     def __call__(self, steps: NDArray) -> tuple[float, NDArray]:
         """The energy, and its gradient with the sign changed."""
-        energy, gradients = self.stage.evaluate(self.place(steps))
-        force: NDArray = np.empty(self.size, self.dtype)
-        for name, unit in self.units.items():
-            np.multiply(
-                gradients[name][leading(unit.shape)],
-                unit,
-                force[self.spans[name]].reshape(unit.shape),
-                casting="same_kind",
-            )
-        return energy, force
+        energy, gradients = self.stage.evaluate(self._place(steps))
+        forces = [(gradients[name][leading(unit.shape)] * unit).ravel() for name, unit in self.units.items()]
+        return energy, self.stage.xp.concatenate(forces, dtype=np.float32)

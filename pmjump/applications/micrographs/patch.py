@@ -1,0 +1,108 @@
+"""Segmenting as much of an image as fits in memory at once: all of a small one, or a tile of a large one."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from skimage.transform import resize
+
+from pmjump.analysis.consensus import consensus
+from pmjump.applications.micrographs.intensity import zoomed
+from pmjump.applications.micrographs.measurements import class_table, measure_draws, object_table
+from pmjump.applications.micrographs.model import MicrographModel
+from pmjump.applications.micrographs.sampling import LEAST_AREA, Effort
+from pmjump.applications.micrographs.unlabelled import infer_model
+from pmjump.applications.progress import Progress, silent
+from pmjump.ops.polygons import shifted
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What is decided once for a whole image. A model sees (values - `low`) / `span`, enlarged `zoom` times."""
+
+    model: MicrographModel | None
+    draws: int
+    pixel_size: float | None
+    diameter: float | None
+    sign: float | None = None
+    zoom: float = 1.0
+    low: Any = 0.0
+    span: Any = 1.0
+
+
+@dataclass(frozen=True)
+class Patch:
+    """As in `Segmentation`. `rows` describe every drawn outline, and `draw` says whose each is."""
+
+    labels: NDArray
+    pixel_probability: NDArray
+    restored: NDArray
+    count_variance: NDArray
+    draw: NDArray
+    objects: pd.DataFrame
+    explanations: pd.DataFrame
+    rows: dict[str, NDArray]
+    statistics: dict[str, NDArray]
+
+    def arrays(self) -> dict[str, NDArray]:
+        flat: dict[str, NDArray] = {}
+        for name, value in vars(self).items():
+            parts = {"": value} if isinstance(value, np.ndarray) else value
+            flat |= {
+                f"{name}/{key}": np.array(x.tolist() if isinstance(x, pd.Series) and x.dtype.kind == "O" else x)
+                for key, x in parts.items()
+            }
+        return flat
+
+    @classmethod
+    def of(cls, arrays: dict[str, NDArray]) -> "Patch":
+        values: dict[str, Any] = {}
+        for field in fields(cls):
+            parts = {key.partition("/")[2]: x for key, x in arrays.items() if key.startswith(f"{field.name}/")}
+            values[field.name] = pd.DataFrame(parts) if field.type is pd.DataFrame else parts.get("", parts)
+        return cls(**values)
+
+
+def segment_patch(
+    pixels: NDArray, probability: NDArray | None, recipe: Recipe, seed: Any, progress: Progress = silent
+) -> Patch:
+    rng, model, pixel_size = np.random.default_rng(seed), recipe.model, recipe.pixel_size
+    if model is None:
+        model, observed = infer_model(pixels, recipe.diameter, recipe.sign)
+    else:
+        observed = zoomed(((pixels if probability is None else probability) - recipe.low) / recipe.span, recipe.zoom)
+    effort = Effort(tune=max(Effort.tune, recipe.draws // 2), draws=recipe.draws)
+    sampled = model.sampler.run(observed, model.weighting, model.density, effort, rng, progress)
+    scale = np.divide(pixels.shape[:2], observed.shape[:2])
+    outlines = [(shifted(one, model.calibration.boundary_shift) + 0.5) * scale - 0.5 for one in sampled.outlines]
+    found = consensus(outlines, pixels.shape[:2], least_area=LEAST_AREA)
+    evidence = resize(sampled.evidence, found.shape, order=1)
+    verdict = model.calibration.judge(found, evidence, model.template.radius * scale.mean())
+    measured = measure_draws(found, pixels, model.calibration.boundary_error * scale.mean(), pixel_size, rng)
+    objects = object_table(found, verdict, measured, pixel_size)
+    if model.texture.classes > 1:
+        kinds = np.concatenate(sampled.kinds)[found.position]
+        objects, measured["class"] = objects.join(class_table(found, verdict, kinds, model.texture.classes)), 1 + kinds
+    label_of = np.zeros(len(found.probability) + 1)
+    label_of[verdict.listed] = 1 + np.arange(len(verdict.listed))
+    rows = {
+        "outline": found.outlines,
+        "label": label_of[found.candidate],
+        "probability": np.append(verdict.probability, 0.0)[found.candidate],
+    }
+    return Patch(
+        verdict.labels,
+        found.pixel_probability,
+        found.restore(pixels),
+        np.array(verdict.count_variance),
+        found.draw,
+        objects,
+        found.explanations(verdict.listed),
+        {name: np.asarray(values, np.float32) for name, values in (rows | dict(measured.items())).items()},
+        {
+            str(name): np.reshape(column.to_numpy(), (effort.chains, -1))
+            for name, column in pd.DataFrame(sampled.statistics).items()
+        },
+    )

@@ -1,0 +1,94 @@
+"""`sample_to_disk`: sampling that survives a crash."""
+
+import json
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Any
+
+import arviz_base
+import numpy as np
+import pymc as pm
+import xarray as xr
+from pymc.backends.arviz import coords_and_dims_for_inferencedata
+from pymc.util import get_default_varnames
+
+from pmjump.distributions.groups import action_of
+from pmjump.distributions.marks import Sampler
+from pmjump.io.checkpoint import Checkpoint
+from pmjump.steppers.cascade.step import Cascade
+from pmjump.steppers.resuming import Draw
+from pmjump.steppers.step_methods import JumpDiffusion
+
+
+def _claim(checkpoint: Checkpoint, about: dict[str, Any]) -> None:
+    """Refuse a folder that holds anything but this same run."""
+    folder = checkpoint.folder
+    if not checkpoint.holds("run"):
+        if folder.exists() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
+            raise FileExistsError(f"{folder} holds other files. Name a new folder for the run.")
+        checkpoint.save("run", {"about": json.dumps(about)})
+    stored = json.loads(checkpoint.load("run")["about"].item())
+    if changed := [name for name, value in about.items() if stored.get(name) != value]:
+        raise FileExistsError(f"{folder} holds a run that differs in its {', '.join(changed)}. Name a new folder.")
+
+
+def sample_to_disk(
+    folder: str | Path,
+    draws: int = 1000,
+    *,
+    tune: int = 1000,
+    chains: int = 4,
+    step: Any = None,
+    random_seed: int = 0,
+    model: Any = None,
+) -> xr.DataTree:
+    """Sample like `pm.sample`, saving every few seconds. The same call goes on from what `folder` holds.
+
+    The draws are the same however often the run was stopped. Ctrl-C returns the draws so far, and a later call may ask
+    for more. Chains take turns in this process.
+
+    Parameters
+    ----------
+    step
+        One `JumpDiffusion`, `Langevin` or `Cascade` for all of the model's variables; by default, the one that suits.
+
+    Examples
+    --------
+    >>> with model:
+    ...     idata = pj.sample_to_disk("run/", draws=100_000)
+    """
+    model = pm.modelcontext(model)
+    step = step or (Cascade if any(map(action_of, model.free_RVs)) else JumpDiffusion)(model=model)
+    if not hasattr(step, "iterate") or set(step.vars) != set(model.value_vars):
+        raise ValueError("sample_to_disk needs one of pmjump's step methods that takes all of the model's variables.")
+    start, checkpoint = model.initial_point(random_seed=random_seed), Checkpoint(Path(folder))
+    # The terms of the log density at the start tell one model, and one data set, from another.
+    terms = Sampler(model.value_vars, [term.sum() for term in model.logp(sum=False)])(
+        None, *(start[v.name] for v in model.value_vars)
+    )
+    shapes = {name: list(np.shape(value)) for name, value in start.items()}
+    about = {"model or data": [shapes, [f"{term:.12g}" for term in terms]], "step": step.description}
+    _claim(checkpoint, about | {"tune": tune, "chains": chains, "random_seed": random_seed})
+    start = step.best if isinstance(step, Cascade) and step.searches and tune else start
+    rows: list[tuple[Draw, ...]] = []
+    with ExitStack() as stack, suppress(KeyboardInterrupt):
+        running = [
+            stack.enter_context(
+                closing(step.iterate(start, tune=tune, draws=draws, seed=seed, store=checkpoint.part(f"chain-{n}")))
+            )
+            for n, seed in enumerate(np.random.SeedSequence(random_seed).spawn(chains))
+        ]
+        rows.extend(row for index, row in enumerate(zip(*running, strict=True)) if index >= tune)
+    if not rows:
+        raise KeyboardInterrupt("Stopped in tuning, which is saved. The same call goes on from there.")
+    return _tree(model, list(zip(*rows[:draws], strict=True)))
+
+
+def _tree(model: Any, chains: list[tuple[Draw, ...]]) -> xr.DataTree:
+    recorded = get_default_varnames(model.unobserved_value_vars, include_transformed=False)
+    read = model.compile_fn(recorded, inputs=model.value_vars, on_unused_input="ignore")
+    values = [[read(point) for point, _ in chain] for chain in chains]
+    posterior = {v.name: np.array([[draw[n] for draw in chain] for chain in values]) for n, v in enumerate(recorded)}
+    statistics = {name: np.array([[row[name] for _, row in chain] for chain in chains]) for name in chains[0][0][1]}
+    coords, dims = coords_and_dims_for_inferencedata(model)
+    return arviz_base.from_dict({"posterior": posterior, "sample_stats": statistics}, coords=coords, dims=dims)

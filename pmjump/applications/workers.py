@@ -1,0 +1,141 @@
+"""Running many tasks on Dask: on this machine's cores, or on a cluster."""
+
+import logging
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import Any, Self
+
+import psutil
+from threadpoolctl import threadpool_limits
+
+# What bad input, a full disk or a full memory raise. One task's does not stop the others.
+FAILURES = (ValueError, OSError, RuntimeError, MemoryError)
+_QUEUED_PER_WORKER = 3
+_BYTES_PER_WORKER = 1.5e9
+
+
+# Models are compiled once in a process and then given new data, so its tasks must take turns.
+_one_at_a_time = threading.RLock()
+
+
+def attempt(function: Callable[..., Any], arguments: Iterable[Any]) -> Any:
+    try:
+        # One thread, so that a result does not depend on where it was worked out.
+        with _one_at_a_time, threadpool_limits(1, "blas"):
+            return function(*arguments)
+    except FAILURES as error:
+        return error.with_traceback(None)
+
+
+def _local_count() -> int:
+    from dask.system import CPU_COUNT
+    from distributed.system import MEMORY_LIMIT
+
+    return max(1, min(CPU_COUNT, int(MEMORY_LIMIT / _BYTES_PER_WORKER)))
+
+
+class Workers:
+    """Processes that share images, tiles or pairs between them. Results do not depend on how many there are.
+
+    Use it in a ``with`` block, under ``if __name__ == "__main__":`` in a script. Nothing starts until there are
+    several tasks.
+
+    Parameters
+    ----------
+    count
+        Of local processes; by default one for each core, as far as memory allows.
+    scheduler
+        The address of a running ``dask scheduler``, to use its workers instead. They need the same version of pmjump,
+        and must see the results' folder under the same path.
+    """
+
+    def __init__(self, count: int | None = None, scheduler: str | None = None) -> None:
+        if count is not None and (count < 1 or scheduler):
+            raise ValueError("Give either a number of workers, from 1, or a scheduler's address.")
+        self.count, self.scheduler = count, scheduler
+        self.client: Any = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self.client is None:
+            return
+        cluster = self.client.cluster
+        if kind is not None and cluster is not None:
+            # A worker in mid-task would take many seconds to stop by itself.
+            for nanny in cluster.workers.values():
+                nanny.status = type(nanny.status).closing
+                with suppress(psutil.Error, TypeError):
+                    psutil.Process(int(nanny.pid)).kill()
+        self.client.close()
+        if cluster is not None and kind is not KeyboardInterrupt:
+            cluster.close()
+        self.client = None
+
+    def _connect(self) -> None:
+        import dask.config
+        from distributed import Client, LocalCluster
+
+        if self.scheduler:
+            try:
+                self.client = Client(self.scheduler, timeout=10, set_as_default=False)
+            except OSError as error:
+                raise ConnectionError(f"No Dask scheduler answers at {self.scheduler}.") from error
+            return
+        # Compiled code holds Python's lock for long spells, which Dask would take for a dead worker.
+        quiet = {"distributed.scheduler.worker-ttl": None, "distributed.admin.large-graph-warning-threshold": "1TB"}
+        # Workers inherit the blocked signal, so that Ctrl-C reaches this process alone.
+        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT}) if os.name == "posix" else None
+        try:
+            dask.config.set(quiet)
+            options: Any = {"dashboard_address": None, "memory_limit": 0, "silence_logs": logging.CRITICAL + 1}
+            cluster = LocalCluster(n_workers=self.count, threads_per_worker=1, host="127.0.0.1", **options)
+            self.client = Client(cluster, set_as_default=False)
+        finally:
+            if blocked is not None:
+                signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+
+    def runs_here(self, tasks: int) -> bool:
+        if self.scheduler or tasks < 2:
+            return not self.scheduler and self.client is None
+        self.count = self.count or _local_count()
+        return self.count == 1
+
+    def map(self, function: Callable[..., Any], tasks: Iterable[tuple[Any, ...]], count: int) -> Iterator[Any]:
+        """Yield each task's result in order, or the error that it raised. `count` is about how many there are."""
+        if self.runs_here(count) or not count:
+            yield from (attempt(function, arguments) for arguments in tasks)
+            return
+        if self.client is None:
+            self._connect()
+        queue: deque[Any] = deque()
+        for arguments in tasks:
+            queue.append(self.client.submit(_attempt_whole, _Whole(function, arguments), pure=False))
+            while len(queue) > _QUEUED_PER_WORKER * max(1, len(self.client.nthreads())):
+                yield _outcome(queue.popleft())
+        yield from map(_outcome, queue)
+
+
+class _Whole:
+    """A task that Dask passes on as it is, without looking inside for tasks of its own."""
+
+    def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        self.function, self.arguments = function, arguments
+
+
+def _attempt_whole(task: _Whole) -> Any:
+    return attempt(task.function, task.arguments)
+
+
+def _outcome(future: Any) -> Any:
+    from distributed import KilledWorker
+
+    try:
+        return future.result()
+    except KilledWorker:
+        return RuntimeError("Every worker that tried this died, most likely for want of memory.")
