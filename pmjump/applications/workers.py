@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, Self
 
-import psutil
 from threadpoolctl import threadpool_limits
 
 # What bad input, a full disk or a full memory raise. One task's does not stop the others.
@@ -65,17 +64,13 @@ class Workers:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if self.client is None:
             return
-        cluster = self.client.cluster
-        if kind is not None and cluster is not None:
-            # A worker in mid-task would take many seconds to stop by itself.
-            for nanny in cluster.workers.values():
-                nanny.status = type(nanny.status).closing
-                with suppress(psutil.Error, TypeError):
-                    psutil.Process(int(nanny.pid)).kill()
-        self.client.close()
-        if cluster is not None and kind is not KeyboardInterrupt:
-            cluster.close()
-        self.client = None
+        client, cluster, self.client = self.client, self.client.cluster, None
+        # After Ctrl-C, workers in mid-task are left to close in the background, which takes them a few seconds.
+        patience = 0.3 if kind is KeyboardInterrupt else 30
+        with suppress(TimeoutError):
+            client.close(patience)
+            if cluster is not None:
+                cluster.close(patience)
 
     def _connect(self) -> None:
         import dask.config

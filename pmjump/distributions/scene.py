@@ -198,6 +198,8 @@ class Scene(Distribution):
         prior = ScenePrior(count_formula, mark_priors, pairs, choose_capacity(count_formula, of_count, max_count))
         scene = SceneRV.create(prior, [pt.constant(prior.capacity), *of_count, *of_marks, *of_pairs])
         scene.__class__ = SceneVariable
+        about = f"{getattr(count.owner.op, '_print_name', ['any'])[0]} count; marks {', '.join(marks)}"
+        scene.owner.op._print_name = f"Scene[{about}]", f"\\operatorname{{Scene}}[\\text{{{about}}}]"
         return scene
 
 

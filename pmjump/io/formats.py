@@ -1,7 +1,11 @@
 """A reader for each file format: the pixels as they are stored, what their axes are, and a pixel's width."""
 
-from collections.abc import Callable
+import logging
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
@@ -63,9 +67,23 @@ def _tiff_pixel_size(file: tifffile.TiffFile) -> float | None:
     return _width(np.divide(1, page.resolution), (file.imagej_metadata or {}).get("unit", ""))
 
 
+@contextmanager
+def _tiff_complaints() -> Iterator[list[logging.LogRecord]]:
+    """Of a cut-off stack, tifffile logs an error and returns the first page, which would pass for the whole image."""
+    handler = BufferingHandler(10**6)
+    handler.setLevel(logging.ERROR)
+    tifffile.logger().addHandler(handler)
+    try:
+        yield handler.buffer
+    finally:
+        tifffile.logger().removeHandler(handler)
+
+
 def _tiff(path: Path, keep_palette: bool) -> Stored:
-    with tifffile.TiffFile(path) as file:
+    with _tiff_complaints() as complaints, tifffile.TiffFile(path) as file:
         series, page = file.series[0], file.series[0].keyframe
+        if any(re.search("page offset|corrupted", record.getMessage()) for record in complaints):
+            raise ValueError("it is cut short or damaged")
         require_size(series.shape)
         pixels = series.asarray(out="memmap" if series.nbytes > _MOST_BYTES_IN_MEMORY else None)
         if (

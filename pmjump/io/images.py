@@ -1,6 +1,5 @@
 """Image files: micrographs, their labels and probability maps."""
 
-import logging
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,9 +14,6 @@ from pmjump.io.rois import read_rois
 
 UNLABELLED_16_BIT = 65535
 _MOST_CHANNELS = 8
-
-# A damaged file raises an error, which says the same in one line.
-logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
 @dataclass(frozen=True)

@@ -113,10 +113,9 @@ class ChainSampler:
             chain = tuner.block.chain
             state |= carried(f"{number}", chain, _CARRIED) | carried(f"{number}.grid", chain.grid, "cell_size reach")
             state |= carried(f"{number}.tuner", tuner, "done history typical_count tally moves")
-            for name in ("metric", "births", "splits", "standing", "born", "split_off"):
+            for name in ("metric", "standing", *("births", "splits", "born", "split_off") * chain.is_scene):
                 part = getattr(chain, name)
-                if tuner.block.program.prior is not None or name not in ("births", "splits"):
-                    state |= carried(f"{number}.{name}", part, " ".join(part.numba_type.fields))
+                state |= carried(f"{number}.{name}", part, " ".join(part.numba_type.fields))
             if chain.field.term:
                 state |= carried(f"{number}.field", chain.field.grid, "cell_size reach")
         for number, (tempering, _) in enumerate(self.temperings):

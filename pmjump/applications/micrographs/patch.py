@@ -61,7 +61,9 @@ class Patch:
         values: dict[str, Any] = {}
         for field in fields(cls):
             parts = {key.partition("/")[2]: x for key, x in arrays.items() if key.startswith(f"{field.name}/")}
-            values[field.name] = pd.DataFrame(parts) if field.type is pd.DataFrame else parts.get("", parts)
+            values[field.name] = (
+                pd.DataFrame(parts) if field.name in ("objects", "explanations") else parts.get("", parts)
+            )
         return cls(**values)
 
 

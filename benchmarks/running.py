@@ -1,0 +1,25 @@
+"""Running a command, and measuring it with all of its processes."""
+
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import psutil
+
+
+def measured(*arguments, **options):
+    """Wall seconds, and the peak of the processes' summed resident memory in GB."""
+    start, peak = time.time(), 0
+    process = psutil.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL, **options)
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            peak = max(peak, sum(one.memory_info().rss for one in [process, *process.children(recursive=True)]))
+        time.sleep(0.1)
+    if process.returncode:
+        raise RuntimeError(f"{arguments} failed.")
+    return time.time() - start, peak / 1e9
+
+
+def pmjump(*arguments, **options):
+    return measured("-m", "pmjump", *arguments, **options)

@@ -1,0 +1,130 @@
+"""One picture, saved as people save it, reads the same; a damaged one gets one line that names it."""
+
+import struct
+
+import imageio.v3 as iio
+import mrcfile
+import nibabel
+import numpy as np
+import pytest
+import roifile
+import tifffile
+
+from pmjump.applications.micrographs.intensity import normalised
+from pmjump.cli.main import main
+from pmjump.io.folders import companion, named_images
+from pmjump.io.images import Choice, read_image, read_labels
+from pmjump.io.rois import write_rois
+
+GREY = np.random.default_rng(0).integers(0, 256, (20, 24)).astype(np.uint8)
+DEEP, OTHER = GREY.astype(np.uint16) * 257, GREY[::-1]
+STACK = np.array([[OTHER, OTHER], [OTHER, GREY], [OTHER, OTHER]])
+
+
+def tiff(pixels, **options):
+    return lambda path: tifffile.imwrite(path, pixels, **options)
+
+
+def picture(pixels):
+    return lambda path: iio.imwrite(path, pixels, extension=".png")
+
+
+def mrc(pixels):
+    return lambda path: mrcfile.write(path, pixels, voxel_size=2500.0)
+
+
+def nifti(path):
+    image = nibabel.Nifti1Image(GREY[..., None], np.diag([0.25, 0.25, 1, 1]))
+    image.header.set_xyzt_units("micron")
+    nibabel.save(image, path)
+
+
+def digital_micrograph(version):
+    """The least that the format needs: a tree of tags, with a thumbnail and then the image."""
+    word = ">i" if version == 3 else ">q"
+
+    def entry(name, value):
+        if isinstance(value, dict | list):
+            body = group(value)
+        else:
+            kind = {"<i4": 3, "<u2": 4, "<f4": 6}[value.dtype.str]
+            info = [20, kind, value.size] if value.ndim else [kind]
+            body = b"%%%%" + b"".join(struct.pack(word, n) for n in [len(info), *info]) + value.tobytes()
+        head = struct.pack(">BH", 20 + isinstance(value, np.ndarray | np.generic), len(name)) + name.encode()
+        return head + struct.pack(">q", len(body)) * (version == 4) + body
+
+    def group(tags):
+        items = tags.items() if isinstance(tags, dict) else [("", tag) for tag in tags]
+        return b"\0\1" + struct.pack(word, len(tags)) + b"".join(entry(*item) for item in items)
+
+    def image(pixels, kind):
+        axis = {
+            "Origin": np.float32(0),
+            "Scale": np.float32(250),
+            "Units": np.frombuffer("nm".encode("utf-16-le"), "<u2"),
+        }
+        about = {"Calibrations": {"Dimension": [axis, axis]}, "Data": pixels.ravel(), "DataType": np.int32(kind)}
+        return {"ImageData": about | {"Dimensions": list(map(np.int32, pixels.shape[::-1]))}}
+
+    body = group({"ImageList": [image(np.zeros((2, 2), "<i4"), 23), image(DEEP, 10)]})
+    return lambda path: path.write_bytes(
+        struct.pack(">i", version) + struct.pack(word, len(body)) + struct.pack(">i", 1) + body + bytes(8)
+    )
+
+
+IMAGEJ = {"imagej": True, "resolution": (4, 4)}
+FORMS = {
+    "16 bit.png": (picture(DEEP), None),
+    "RGB.PNG": (picture(np.dstack([GREY] * 3)), None),
+    "alpha é.png": (picture(np.dstack([GREY, 255 + 0 * GREY])), None),
+    "lzw.TIF": (tiff(DEEP, compression="lzw"), None),
+    "32 bit.tif": (tiff(GREY.astype(np.uint32) << 20, tile=(16, 16)), None),
+    "float.tiff": (tiff(GREY / np.float32(255), compression="zlib", byteorder=">"), None),
+    "white is zero.tif": (tiff(~GREY, photometric="miniswhite"), None),
+    "imagej.tif": (tiff(GREY, metadata={"unit": "um"}, **IMAGEJ), 0.25),
+    "hyperstack.tif": (tiff(STACK, metadata={"unit": "um", "axes": "ZCYX"}, **IMAGEJ), 0.25),
+    "stack.ome.tif": (
+        tiff(STACK.swapaxes(0, 1), metadata={"axes": "CZYX", "PhysicalSizeX": 0.25, "PhysicalSizeY": 0.25}),
+        0.25,
+    ),
+    "float.mrc": (mrc(GREY.astype("f")), 0.25),
+    "stack.MRC": (mrc(STACK[:, 1].astype(np.int16)), 0.25),
+    "gatan.dm3": (digital_micrograph(3), 0.25),
+    "gatan.dm4": (digital_micrograph(4), 0.25),
+    "slice.nii.gz": (nifti, 0.25),
+    "stack.npy": (lambda path: np.save(path, STACK[:, 1]), None),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_each_form_gives_the_same_picture_and_its_pixel_size(name, tmp_path):
+    save, pixel_size = FORMS[name]
+    save(tmp_path / name)
+    [path] = named_images([tmp_path]).values()
+    image = read_image(path, Choice(channel=1, plane=1))
+    np.testing.assert_allclose(normalised(image.pixels.astype(float)), normalised(GREY.astype(float)), atol=1e-6)
+    assert image.pixel_size == pixel_size
+
+
+@pytest.mark.parametrize("name", FORMS)
+@pytest.mark.parametrize(
+    "damage",
+    [lambda data: b"", lambda data: data[: len(data) // 3], lambda data: b"some text\n" * 200],
+    ids=["empty", "cut", "text"],
+)
+def test_a_damaged_file_gets_one_line(name, damage, tmp_path, capfd):
+    FORMS[name][0](path := tmp_path / name)
+    path.write_bytes(damage(path.read_bytes()))
+    assert main(["segment", str(path), "--out", str(tmp_path / "out"), "--plane", "1"]) == 1
+    [line] = capfd.readouterr().err.splitlines()
+    assert f"{name} cannot be read" in line
+
+
+def test_a_zip_of_imagej_regions_is_labels(tmp_path):
+    labels = np.zeros(GREY.shape, int)
+    labels[2:7, 3:9], labels[7:15, 5:9], labels[9, 8] = 1, 2, 0
+    write_rois(path := tmp_path / "a_labels.zip", labels)
+    kinds = roifile.ROI_TYPE
+    roifile.roiwrite(path, roifile.ImagejRoi(roitype=kinds.RECT, name="box", top=1, left=12, bottom=4, right=20))
+    labels[1:4, 12:20] = 3
+    np.testing.assert_array_equal(read_labels(companion(tmp_path / "a.png", "labels"), GREY.shape), labels)

@@ -1,0 +1,80 @@
+"""The notebooks and the manual's examples run, with few draws; the public names are documented; imports go one way."""
+
+import ast
+import json
+import re
+from pathlib import Path
+
+import matplotlib
+import matplotlib.pyplot as plt
+import pymc as pm
+import pytest
+
+import pmjump as pj
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+LAYERS = [{"ops"}, {"distributions"}, {"steppers", "analysis", "io"}, {"applications"}, {"cli"}]
+
+
+@pytest.fixture
+def quick(monkeypatch, tmp_path):
+    sample = pm.sample
+    few = {"tune": 30, "chains": 2, "cores": 1, "progressbar": False, "compute_convergence_checks": False}
+
+    def briefly(draws=0, **options):
+        return sample(draws, **options) if "callback" in options else sample(30, **options | few)
+
+    monkeypatch.setattr(pm, "sample", briefly)
+    monkeypatch.setenv("PMJUMP_QUICK", "1")
+    monkeypatch.chdir(tmp_path)
+    matplotlib.use("agg")
+    yield
+    plt.close("all")
+
+
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+def test_a_pages_examples_run(page, quick, capsys):
+    """Those that start with their imports are whole programs. The others are parts, and must name what exists."""
+    for example in examples(page):
+        assert set(re.findall(r"\bpj\.(\w+)", ast.unparse(ast.parse(example)))) <= set(pj.__all__)
+        if example.startswith("import"):
+            exec(example, {"__name__": "example"})
+            assert capsys.readouterr().out
+
+
+@pytest.mark.parametrize("notebook", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook_runs_and_draws(notebook, quick):
+    cells = [cell for cell in json.loads(notebook.read_text())["cells"] if cell["cell_type"] == "code"]
+    exec("\n".join("".join(cell["source"]) for cell in cells), {"__name__": "notebook"})
+    assert plt.get_fignums()
+
+
+def test_every_public_name_has_a_docstring_and_a_line_in_the_reference():
+    reference = (ROOT / "docs/api.md").read_text()
+    for name in set(pj.__all__) - {"__version__", "AIRCRAFT"}:
+        assert vars(getattr(pj, name)).get("__doc__") or getattr(pj, name).__doc__, name
+        assert f"`{name}`" in reference
+
+
+def test_imports_point_one_way():
+    for rank, layer in enumerate(LAYERS):
+        for package in layer:
+            allowed = {package}.union(*LAYERS[:rank])
+            for path in (ROOT / "pmjump" / package).rglob("*.py"):
+                imported = set(re.findall(r"^\s*(?:from|import) pmjump\.([a-z]\w*)", path.read_text(), re.MULTILINE))
+                assert imported <= allowed, path
+                assert package != "ops" or "import pymc" not in path.read_text(), path
+
+
+def test_a_scene_prints_and_draws_as_one_variable():
+    with pm.Model() as model:
+        scene = pj.Scene("peaks", pm.Poisson.dist(pm.Exponential("rate", 1)), {"x": pm.Normal.dist()})
+        pm.Normal("y", scene.sum(lambda x: x), observed=0.0)
+    assert "peaks ~ Scene[Poisson count; marks x]" in model.str_repr()
+    edges = re.findall(r"(\w+) -> (\w+)", pm.model_to_graphviz(model).source)
+    assert {("rate", "peaks"), ("peaks", "y"), ("peaks", "peaks_count")} <= set(edges)

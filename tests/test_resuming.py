@@ -1,0 +1,93 @@
+"""A run that is stopped, in any way, loses nothing and goes on to the same draws."""
+
+import errno
+import signal
+from functools import cache
+from itertools import islice
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import pmjump as pj
+from benchmarks.problems import pulses
+from pmjump.io import archive
+from pmjump.io.checkpoint import Checkpoint
+from pmjump.steppers import resuming, sampler
+from tests.test_anatomy import LABELS, TEMPLATE, deformed
+
+SIGNAL = 3 * np.exp(-0.5 * ((np.arange(120) - 60) / 6) ** 2) + np.random.default_rng(0).normal(size=120)
+
+
+@cache
+def problem():
+    model = pulses(SIGNAL, 5, free=True)
+    return model, pj.JumpDiffusion(model=model, temperature=3)
+
+
+def run(folder, **options):
+    model, step = problem()
+    return pj.sample_to_disk(folder, **{"draws": 20, "tune": 40, "chains": 2, "step": step, "model": model} | options)
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    return run(tmp_path_factory.mktemp("whole"))
+
+
+@pytest.mark.parametrize("stop", [1, 9, 40, 47])
+def test_a_chain_goes_on_from_any_draw(stop, tmp_path):
+    model, step = problem()
+
+    def chain(store):
+        return step.iterate(model.initial_point(), tune=40, draws=15, seed=1, store=store)
+
+    stopped = chain(Checkpoint(tmp_path))
+    list(islice(stopped, stop))
+    stopped.close()
+    np.testing.assert_equal(list(chain(Checkpoint(tmp_path))), list(chain(None)))
+
+
+def test_ctrl_c_returns_the_draws_so_far(whole, tmp_path, monkeypatch):
+    calls, draw = iter(range(10**6)), sampler.ChainSampler.draw
+
+    def interrupted(*arguments):
+        if next(calls) == 100:
+            signal.raise_signal(signal.SIGINT)
+        return draw(*arguments)
+
+    monkeypatch.setattr(sampler.ChainSampler, "draw", interrupted)
+    xr.testing.assert_equal(run(tmp_path).posterior.dataset, whole.posterior.dataset.isel(draw=slice(10)))
+    xr.testing.assert_equal(run(tmp_path).posterior.dataset, whole.posterior.dataset)
+
+
+@pytest.mark.parametrize("full_at", [31, 32, 175])
+def test_a_full_disk_damages_nothing(full_at, whole, tmp_path, monkeypatch):
+    calls, save = iter(range(10**6)), np.savez
+
+    def filling(file, **arrays):
+        if next(calls) >= full_at:
+            file.write(b"half a file")
+            raise OSError(errno.ENOSPC, "No space left on device")
+        save(file, **arrays)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(resuming, "_SECONDS_BETWEEN_SAVES", -1)
+        patch.setattr(archive.np, "savez", filling)
+        run(tmp_path)
+    xr.testing.assert_equal(run(tmp_path).posterior.dataset, whole.posterior.dataset)
+    with pytest.raises(FileExistsError, match="random_seed"):
+        run(tmp_path, random_seed=1)
+
+
+@pytest.mark.parametrize("share", [0.1, 0.48])
+def test_a_registration_goes_on_to_the_same_draws(share, tmp_path):
+    def stop(stage, done):
+        if done > share:
+            raise KeyboardInterrupt
+
+    options = {"template": TEMPLATE, "patient": deformed()[0], "labels": LABELS, "draws": 10}
+    with pytest.raises(KeyboardInterrupt):
+        pj.register(**options, checkpoint=tmp_path, progress=stop)
+    resumed, whole = (pj.register(**options, checkpoint=folder) for folder in (tmp_path, None))
+    xr.testing.assert_equal(resumed.posterior, whole.posterior)
