@@ -8,10 +8,10 @@ from contextlib import suppress
 import psutil
 
 
-def measured(*arguments, **options):
+def measured(*arguments, python=sys.executable, **options):
     """Wall seconds, and the peak of the processes' summed resident memory in GB."""
     start, peak = time.time(), 0
-    process = psutil.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL, **options)
+    process = psutil.Popen([python, *map(str, arguments)], stdout=subprocess.DEVNULL, **options)
     while process.poll() is None:
         with suppress(psutil.Error):
             peak = max(peak, sum(one.memory_info().rss for one in [process, *process.children(recursive=True)]))

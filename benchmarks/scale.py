@@ -51,9 +51,8 @@ def slides(folder, model, *sides):
 def seams(folder, model):
     image, labels = slide(768, spacing=40)
     for tile in (None, 256):
-        print(
-            f"tile {tile}: F1 {f1_score([(labels, pj.segment(image, pj.MicrographModel.load(model), tile=tile).labels)]):.4f}"
-        )
+        found = pj.segment(image, pj.MicrographModel.load(model), tile=tile)
+        print(f"tile {tile}: F1 {f1_score([(labels, found.labels)]):.4f}")
 
 
 def throughput(folder, model):

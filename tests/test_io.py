@@ -1,11 +1,15 @@
 """Files as users save them."""
 
+from pathlib import Path
+
 import imageio.v3 as iio
 import numpy as np
 import pandas as pd
 import pytest
 import tifffile
+import xarray as xr
 
+import pmjump as pj
 from pmjump.io.archive import read_archive, write_archive
 from pmjump.io.atomic import replacing
 from pmjump.io.images import Choice, read_image, read_labels
@@ -82,3 +86,12 @@ def test_rows_are_added_to_a_table_that_a_spreadsheet_saved(tmp_path):
     path.write_text("image;count\n")
     with pytest.raises(ValueError, match="comma-separated"):
         require_columns(path, ["image", "count"])
+
+
+def test_posteriors_of_format_1_open_whole():
+    stored = Path(__file__).parent / "stored"
+    trees = {kind: xr.load_datatree(stored / f"format-1-{kind}.nc") for kind in ("segment", "register", "track")}
+    assert {tree.attrs["pmjump_format"] for tree in trees.values()} == {1}
+    assert len(pj.Measurements.read([stored / "format-1-segment.nc"]).label) == 2
+    assert trees["register"]["posterior/volume"].sizes == {"chain": 4, "draw": 2, "label": 3}
+    assert trees["track"]["posterior/present"].max() >= 1

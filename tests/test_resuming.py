@@ -57,8 +57,8 @@ def test_ctrl_c_returns_the_draws_so_far(whole, tmp_path, monkeypatch):
         return draw(*arguments)
 
     monkeypatch.setattr(sampler.ChainSampler, "draw", interrupted)
-    xr.testing.assert_equal(run(tmp_path).posterior.dataset, whole.posterior.dataset.isel(draw=slice(10)))
-    xr.testing.assert_equal(run(tmp_path).posterior.dataset, whole.posterior.dataset)
+    xr.testing.assert_equal(run(tmp_path).posterior.to_dataset(), whole.posterior.to_dataset().isel(draw=slice(10)))
+    xr.testing.assert_equal(run(tmp_path).posterior.to_dataset(), whole.posterior.to_dataset())
 
 
 @pytest.mark.parametrize("full_at", [31, 32, 175])
@@ -75,7 +75,7 @@ def test_a_full_disk_damages_nothing(full_at, whole, tmp_path, monkeypatch):
         patch.setattr(resuming, "_SECONDS_BETWEEN_SAVES", -1)
         patch.setattr(archive.np, "savez", filling)
         run(tmp_path)
-    xr.testing.assert_equal(run(tmp_path).posterior.dataset, whole.posterior.dataset)
+    xr.testing.assert_equal(run(tmp_path).posterior.to_dataset(), whole.posterior.to_dataset())
     with pytest.raises(FileExistsError, match="random_seed"):
         run(tmp_path, random_seed=1)
 

@@ -82,7 +82,10 @@ def _tiff_complaints() -> Iterator[list[logging.LogRecord]]:
 def _tiff(path: Path, keep_palette: bool) -> Stored:
     with _tiff_complaints() as complaints, tifffile.TiffFile(path) as file:
         series, page = file.series[0], file.series[0].keyframe
-        if any(re.search("page offset|corrupted", record.getMessage()) for record in complaints):
+        ends = (np.add(part.dataoffsets, part.databytecounts).max() for part in series.pages if part is not None)
+        if max(ends) > file.filehandle.size or any(
+            re.search("page offset|corrupted", x.getMessage()) for x in complaints
+        ):
             raise ValueError("it is cut short or damaged")
         require_size(series.shape)
         pixels = series.asarray(out="memmap" if series.nbytes > _MOST_BYTES_IN_MEMORY else None)

@@ -164,6 +164,8 @@ def _register_file(
     )
     with folder.writing(digest, settings, notes=[f"matched by {chosen}{error}", *result.notes]) as file:
         _write(file, result, name, patient, template)
+        if result.spread:
+            write_tree(file("posterior.nc"), result.posterior, settings)
 
 
 def _unit(scan: Scan) -> str:
@@ -194,7 +196,6 @@ def _write(file: Any, result: Registration, name: str, patient: Scan, template: 
         write_table(file("landmarks.csv"), pd.DataFrame(result.landmarks, columns=AXES[len(result.positions)]))
     if result.spread:
         image("uncertainty", _rounded(result.uncertainty[None], voxel / 256))
-        write_tree(file("posterior.nc"), result.posterior)
         if result.volumes is not None:
             labels = result.volumes["label"]
             patient.write_shares(file("probabilities.nii.gz"), len(labels), map(result.probability, labels))

@@ -1,6 +1,5 @@
 """A folder of results: the files of each image, and the tables over all of them."""
 
-import json
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -14,13 +13,12 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from pmjump import __version__
 from pmjump.applications.micrographs.pictures import write_animation, write_overlay
 from pmjump.applications.micrographs.segment import Segmentation, headline
 from pmjump.io.atomic import replacing
 from pmjump.io.checkpoint import Checkpoint
 from pmjump.io.images import UNLABELLED_16_BIT, write_tiff
-from pmjump.io.netcdf import write_tree
+from pmjump.io.netcdf import described, write_tree
 from pmjump.io.record import UNFINISHED, digest_of_arrays, digest_of_file
 from pmjump.io.rois import write_rois
 from pmjump.io.tables import replace_rows, require_columns, write_table
@@ -60,7 +58,7 @@ class ResultFolder:
     def is_finished(self, name: str, image: NDArray, settings: Mapping[str, Any]) -> bool:
         """Whether the whole, untouched results of this image and these settings are there."""
         record = self._record(name)
-        if record.get("settings") != _described(settings) or record["image_digest"] != _image_digest(image):
+        if record.get("settings") != described(settings) or record["image_digest"] != _image_digest(image):
             return False
         present = [path for ending in _ENDINGS[:-1] if (path := self._file(name, ending)).exists()]
         return " ".join(map(digest_of_file, present)) == record["file_digests"]
@@ -108,7 +106,6 @@ class ResultFolder:
             tree = result.posterior.copy()
             earlier = [path for ending in _ENDINGS[:-1] if (path := self._file(name, ending)).exists()]
             tree.attrs = tree.attrs | {
-                "settings": _described(settings),
                 "count_interval": [result.low, result.high],
                 "image_digest": _image_digest(image),
                 "file_digests": " ".join(map(digest_of_file, list(files.values())[:-1])),
@@ -118,7 +115,7 @@ class ResultFolder:
             packed = {
                 "/posterior": {variable: {"zlib": True, "complevel": 1} for variable in tree["posterior"].data_vars}
             }
-            write_tree(files[".nc"], tree, packed)
+            write_tree(files[".nc"], tree, settings, packed)
         if not animate:
             self._file(name, "_chain.gif").unlink(missing_ok=True)
         self.checkpoint(name).clear()
@@ -132,7 +129,3 @@ class ResultFolder:
         replace_rows(self.path / "counts.csv", "image", name, counts)
         replace_rows(self.path / "objects.csv", "image", name, objects)
         return headline(len(objects), low, high)
-
-
-def _described(settings: Mapping[str, Any]) -> str:
-    return json.dumps({"pmjump": __version__, **settings}, sort_keys=True)

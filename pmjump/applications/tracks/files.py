@@ -70,5 +70,5 @@ def track_file(
     with folder.writing(digest, described) as file:
         write_table(file("tracks.csv"), result.tracks)
         write_picture(file("tracks.png"), result, path.stem)
-        write_tree(file("posterior.nc"), result.posterior)
+        write_tree(file("posterior.nc"), result.posterior, described)
     return result.tracks

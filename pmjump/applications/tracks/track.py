@@ -26,7 +26,7 @@ from pmjump.io.record import digest_of_arrays
 from pmjump.steppers.cascade.step import one_thread
 from pmjump.steppers.step_methods import JumpDiffusion
 
-CHAINS, MOST_DRAWS = 4, 10_000
+CHAINS, MOST_DRAWS, MOST_STEPS = 4, 10_000, 10_000
 _TUNE, _MOVES, _MOVES_PER_TRACK = 30, 60, 50
 
 
@@ -107,6 +107,10 @@ def track(
         raise ValueError(f"draws must be from 2 to {MOST_DRAWS}, not {draws}.")
     array, motion = SensorArray(element_xy, wavelengths), motion or SmoothMotion()
     y = array.checked(y).astype(complex)
+    if len(y) > MOST_STEPS:
+        raise ValueError(f"There are {len(y)} steps, and the limit is {MOST_STEPS}. Put more snapshots in each step.")
+    if not (is_heard := y.any(axis=(0, 2, 3))).all():
+        raise ValueError(f"The snapshots of frequency {np.argmin(is_heard)} are all zero. Leave it out.")
     target = smooth = Track(len(y), motion, float(np.asarray(dt_s).item()))
     frames, types = None, list[str]()
     if images is not None:
@@ -120,7 +124,9 @@ def track(
         unit = np.mean(abs(y) ** 2, axis=(0, 2, 3))
         y = y / np.sqrt(unit)[:, None, None]
         finder = Finder(Beams(array, y, motion), smooth, motion, level_range(y), dynamic_range_db)
-        start = marks_of(finder.find(MOST_TRACKS), smooth)
+        start = marks_of(finder.find(MOST_TRACKS + 1), smooth)
+        if len(start["first"]) > MOST_TRACKS:
+            raise ValueError(f"There are over {MOST_TRACKS} tracks. Cut the recording into parts, or check the speed.")
         model = build(array, y, finder.noise, finder.floor, target, frames)
         settings = repr((target, draws, seed, dynamic_range_db, types, camera and (camera.pixel, camera.field)))
         inputs = y, array.elements, array.waves, images, *((camera.clouds, camera.aim) if camera else ())
