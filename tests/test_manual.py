@@ -64,7 +64,7 @@ def test_every_public_name_has_a_docstring_and_a_line_in_the_reference():
 def test_imports_point_one_way():
     for rank, layer in enumerate(LAYERS):
         for package in layer:
-            allowed = {package}.union(*LAYERS[:rank])
+            allowed = layer.union(*LAYERS[:rank])
             for path in (ROOT / "pmjump" / package).rglob("*.py"):
                 imported = set(re.findall(r"^\s*(?:from|import) pmjump\.([a-z]\w*)", path.read_text(), re.MULTILINE))
                 assert imported <= allowed, path

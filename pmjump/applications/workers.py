@@ -72,6 +72,11 @@ class Workers:
             if cluster is not None:
                 cluster.close(patience)
 
+    def rest(self) -> None:
+        """Give back the memory of local workers. They start again when there is more to do."""
+        if not self.scheduler:
+            self.__exit__(None)
+
     def _connect(self) -> None:
         import dask.config
         from distributed import Client, LocalCluster
@@ -84,6 +89,8 @@ class Workers:
             return
         # Compiled code holds Python's lock for long spells, which Dask would take for a dead worker.
         quiet = {"distributed.scheduler.worker-ttl": None, "distributed.admin.large-graph-warning-threshold": "1TB"}
+        # Dask's own setting makes every large array come fresh from the system, which slows the work by half.
+        quiet["distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_"] = None
         # Workers inherit the blocked signal, so that Ctrl-C reaches this process alone.
         blocked = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT}) if os.name == "posix" else None
         try:

@@ -135,6 +135,8 @@ def segment(
             tasks = ((*_cut_out(pixels, given, tiles[index]), recipe, seeds[index]) for index in missing)
             _keep(missing, (workers or Workers(1)).map(segment_patch, tasks, len(missing)), store, progress)
             thinning = max(1, min(-(-len(tiles) // _TILES_PER_THINNING), draws // _FEWEST_KEPT))
+            if workers and len(tiles) > _TILES_PER_THINNING:
+                workers.rest()
             patch = stitched(tiles, lambda index: Patch.of(store.load(f"tile-{index}")), pixels.shape, thinning)
     tree = posterior_tree(patch.rows, patch.draw, patch.statistics, pixels.shape[:2], "um" if pixel_size else "pixel")
     calibration = model.calibration if model else CALIBRATION

@@ -17,9 +17,9 @@ _HEAT, _FINAL, _FINALISTS = 5, 12, 3
 _ENTRY = 8
 # In nats. A group that promises less waits for a finer scale.
 _LEAST_PROMISE = 0.05
-# The data stiffen only some places, so a field takes longer steps than their mean stiffness suggests.
-_FIELD_STIFFNESS = 0.008
-_FIELD_SIZE = 64
+# The data stiffen only some places, so a field takes longer steps than their mean stiffness suggests: this share
+# of it, by the field's number of axes.
+_FIELD_STIFFNESS = {2: 0.008, 3: 0.03}
 
 
 class Search:
@@ -92,7 +92,7 @@ class Search:
         return np.asarray((self.stage.spreads[name] ** -2 + share * self.stiffness[name]) ** -0.5)
 
     def _minimum(self, values: Point, names: Sequence[str], most: int) -> tuple[float, Point]:
-        units = {name: self.unit(name, _FIELD_STIFFNESS if values[name].size > _FIELD_SIZE else 1.0) for name in names}
+        units = {name: self.unit(name, _FIELD_STIFFNESS.get(values[name].ndim - 1, 1.0)) for name in names}
         space = Subspace(self.stage, values, units)
         steps, energy, spent = descend(space, space.zeros(), most, _TOLERANCE)
         self.spent += spent
