@@ -18,7 +18,10 @@ def score_first_object(chain):
     score(chain, at(chain.lifted, 0), 1, 1)
 
 
-@pytest.fixture(scope="module", params=models.ALL)
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(x, marks=[pytest.mark.slow] * (x is models.open_or_closed)) for x in models.ALL],
+)
 def model_and_step(request):
     with models.built(request.param) as model:
         step = pj.JumpDiffusion()

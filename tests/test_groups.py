@@ -116,8 +116,9 @@ def test_rigid_groups_act_in_the_order_given():
 
 @pytest.mark.parametrize("shape", [(48, 40), (20, 24, 22)])
 def test_large_deformations_do_not_fold_and_have_an_inverse(shape):
-    grid, points = pj.Grid(shape), np.random.default_rng(0).uniform(0.35, 0.65, (30, len(shape))) * shape
-    local = pj.LaplacianField.dist(grid, shape[0] / 10, power=2, smoothing=3)
+    # The nodes must resolve the field, or its samples can fold though its flow does not.
+    grid, points = pj.Grid(shape, detail=1), np.random.default_rng(0).uniform(0.35, 0.65, (30, len(shape))) * shape
+    local = pj.LaplacianField.dist(grid, shape[0] / 14, power=2, smoothing=3)
     rigid = pj.Translation.dist(grid, 1), pj.Rotation.dist(grid), pj.Scaling.dist(grid), pj.Shear.dist(grid)
     deformation = pj.Deformation(*rigid, pj.Bend.dist(grid, 1), local)
     positions, moved, back, added = drawn(

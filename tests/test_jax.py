@@ -31,6 +31,7 @@ def test_outline_kernels_agree_with_numbas():
             np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_registration_finds_the_same_map():
     patient, labels, truth = deformed()
     on_cpu, on_device = (pj.register(TEMPLATE, patient, draws=4, backend=backend) for backend in ("numba", "jax"))

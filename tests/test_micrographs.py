@@ -227,6 +227,7 @@ class TestNetwork:
         assert f1_score([(truth, result.labels)]) == 1
         assert (result.objects["mean_intensity_1"] > 110).all()
 
+    @pytest.mark.slow
     def test_classes_tell_a_third_texture_apart(self):
         def with_classes(seed):
             image, labels = micrograph(seed, 12, (96, 128))

@@ -164,6 +164,7 @@ class TestMembranes:
         check(monkeypatch, models.membranous, (BIRTH, DEATH), (CUSTOM, CUSTOM + 2, LANGEVIN, RETYPE), ANY, 0.2)
 
 
+@pytest.mark.slow
 class TestOpenAndClosed:
     def test_each_jump_is_undone_by_its_reverse(self):
         with models.built(models.open_or_closed) as model:

@@ -102,6 +102,7 @@ def test_pure_noise_gives_no_track(tmp_path, capsys):
     assert "No track" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_images_give_the_type_and_orientation():
     flights = pj.simulate_flights(1, 40, camera=pj.Camera(), image_noise=0.7, seed=3)
     result = pj.track(flights["y"], flights["element_xy"], images=flights["images"], draws=15)

@@ -1,6 +1,7 @@
 """Writing a file so that it is either whole or as it was."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,11 +9,18 @@ from pathlib import Path
 import psutil
 
 
+def _is_running(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 def _clear_leftovers(path: Path) -> None:
     """Remove what writers of this same file left when they were killed."""
-    for entry in path.parent.glob(".partial-*-*"):
-        _, writer, name = entry.name.split("-", 2)
-        if name == path.name and writer.isdigit() and not psutil.pid_exists(int(writer)):
+    for entry in path.parent.glob(".partial-*"):
+        found = re.fullmatch(r"(?:\.partial-(\d+)-)+" + re.escape(path.name), entry.name)
+        if found and not _is_running(int(found[1])):
             entry.unlink(missing_ok=True)
 
 
