@@ -65,7 +65,7 @@ def features(folder):
                 f"Register {size}, best estimate",
                 REGISTER.format(name),
                 command,
-                (peer, ["-c", ITK.format(name, peer)], True),
+                (peer.replace("syn", "DIPY"), ["-c", ITK.format(name, peer)], True),
             )
         ]
     real = DATA / "tracks/cross_snr_m15.npz"

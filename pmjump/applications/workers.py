@@ -6,7 +6,6 @@ import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from typing import Any, Self
 
 from threadpoolctl import threadpool_limits
@@ -65,12 +64,17 @@ class Workers:
         if self.client is None:
             return
         client, cluster, self.client = self.client, self.client.cluster, None
-        # After Ctrl-C, workers in mid-task are left to close in the background, which takes them a few seconds.
-        patience = 0.3 if kind is KeyboardInterrupt else 30
-        with suppress(TimeoutError):
-            client.close(patience)
+
+        def close() -> None:
+            client.close()
             if cluster is not None:
-                cluster.close(patience)
+                cluster.close()
+
+        if kind is KeyboardInterrupt:
+            # Workers in mid-task take seconds to stop, and Ctrl-C should not wait for that.
+            threading.Thread(target=close, daemon=True).start()
+        else:
+            close()
 
     def rest(self) -> None:
         """Give back the memory of local workers. They start again when there is more to do."""
@@ -89,7 +93,7 @@ class Workers:
             return
         # Compiled code holds Python's lock for long spells, which Dask would take for a dead worker.
         quiet = {"distributed.scheduler.worker-ttl": None, "distributed.admin.large-graph-warning-threshold": "1TB"}
-        # Dask's own setting makes every large array come fresh from the system, which slows the work by half.
+        # Dask's own setting makes every large array come fresh from the system, which slows the work.
         quiet["distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_"] = None
         # Workers inherit the blocked signal, so that Ctrl-C reaches this process alone.
         blocked = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT}) if os.name == "posix" else None
