@@ -1,9 +1,9 @@
 """Running many tasks on Dask: on this machine's cores, or on a cluster."""
 
 import logging
-import os
 import signal
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
@@ -27,6 +27,11 @@ def attempt(function: Callable[..., Any], arguments: Iterable[Any]) -> Any:
             return function(*arguments)
     except FAILURES as error:
         return error.with_traceback(None)
+
+
+def _ignore_interrupts() -> None:
+    """Ctrl-C is for the process that hands out the work."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _local_count() -> int:
@@ -95,16 +100,11 @@ class Workers:
         quiet = {"distributed.scheduler.worker-ttl": None, "distributed.admin.large-graph-warning-threshold": "1TB"}
         # Dask's own setting makes every large array come fresh from the system, which slows the work.
         quiet["distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_"] = None
-        # Workers inherit the blocked signal, so that Ctrl-C reaches this process alone.
-        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT}) if os.name == "posix" else None
-        try:
-            dask.config.set(quiet)
-            options: Any = {"dashboard_address": None, "memory_limit": 0, "silence_logs": logging.CRITICAL + 1}
-            cluster = LocalCluster(n_workers=self.count, threads_per_worker=1, host="127.0.0.1", **options)
-            self.client = Client(cluster, set_as_default=False)
-        finally:
-            if blocked is not None:
-                signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+        dask.config.set(quiet)
+        options: Any = {"dashboard_address": None, "memory_limit": 0, "silence_logs": logging.CRITICAL + 1}
+        cluster = LocalCluster(n_workers=self.count, threads_per_worker=1, host="127.0.0.1", **options)
+        self.client = Client(cluster, set_as_default=False)
+        self.client.run(_ignore_interrupts)
 
     def runs_here(self, tasks: int) -> bool:
         if self.scheduler or tasks < 2:
@@ -141,6 +141,9 @@ def _attempt_whole(task: _Whole) -> Any:
 def _outcome(future: Any) -> Any:
     from distributed import KilledWorker
 
+    # In short sleeps, since a wait inside Dask does not always wake for Ctrl-C.
+    while not future.done():
+        time.sleep(0.02)
     try:
         return future.result()
     except KilledWorker:
