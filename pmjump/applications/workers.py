@@ -3,7 +3,6 @@
 import logging
 import signal
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
@@ -141,9 +140,6 @@ def _attempt_whole(task: _Whole) -> Any:
 def _outcome(future: Any) -> Any:
     from distributed import KilledWorker
 
-    # In short sleeps, since a wait inside Dask does not always wake for Ctrl-C.
-    while not future.done():
-        time.sleep(0.02)
     try:
         return future.result()
     except KilledWorker:
