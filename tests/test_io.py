@@ -13,7 +13,7 @@ import pmjump as pj
 from pmjump.io.archive import read_archive, write_archive
 from pmjump.io.atomic import replacing
 from pmjump.io.images import Choice, read_image, read_labels
-from pmjump.io.tables import replace_rows, require_columns
+from pmjump.io.tables import SharedTable, require_columns
 
 GREY = np.random.default_rng(0).integers(0, 255, (20, 30), dtype=np.uint8)
 LABELS = np.kron(np.array([[1, 0, 2], [0, 3, 0]]), np.ones((5, 5), int))
@@ -81,7 +81,9 @@ def test_a_later_format_is_refused(tmp_path):
 def test_rows_are_added_to_a_table_that_a_spreadsheet_saved(tmp_path):
     (path := tmp_path / "counts.csv").write_bytes(b'\xef\xbb\xbfimage,count,note\r\n007,3,"a, b"\r\nNA,4,-1\r\n')
     require_columns(path, ["image", "count"])
-    replace_rows(path, "image", "-x", pd.DataFrame({"count": [5]}))
+    with SharedTable(path, "image") as table:
+        for count in (6, 7, 5):
+            table.put("-x", pd.DataFrame({"count": [count]}))
     assert path.read_text().splitlines() == ["image,count,note", '007,3,"a, b"', "NA,4,-1", "'-x,5,"]
     path.write_text("image;count\n")
     with pytest.raises(ValueError, match="comma-separated"):

@@ -244,7 +244,7 @@ class TestNetwork:
             == truth[found["row"].round().astype(int), found["column"].round().astype(int)].tolist()
         )
 
-    def test_membranes_from_the_command_line(self, tmp_path):
+    def test_membranes_from_the_command_line(self, tmp_path, capsys):
         rows, columns = np.indices((64, 96))
         masks = [abs((rows - 8 * np.sin(columns / 12 + seed)) % 30 - 15) < 1.6 for seed in range(3)]
         for seed, mask in enumerate(masks):
@@ -252,8 +252,13 @@ class TestNetwork:
             if seed:
                 iio.imwrite(tmp_path / f"{seed}_membranes.png", mask * np.uint8(255))
         assert run("train", tmp_path, "--membranes", "--steps", 120, "--out", tmp_path / "m") == 0
-        arguments = (tmp_path / "0.png", "--model", tmp_path / "m", "--out", tmp_path / "out")
-        assert [run(command, *arguments) for command in ("trace", "trace", "segment")] == [0, 1, 1]
-        assert (
-            centre_line_f1([(skeletonize(masks[0]), tifffile.imread(tmp_path / "out/0_centre_lines.tif") > 0)]) > 0.95
-        )
+        assert pj.MembraneModel.load(tmp_path / "m").settings["steps"] == 120
+        (tmp_path / "bad.png").touch()
+        arguments = tmp_path / "0.png", "--model", tmp_path / "m", "--out", tmp_path / "out", "--workers", 1
+        assert run("trace", tmp_path / "bad.png", *arguments) == 1 and "kept" not in capsys.readouterr().out
+        lines = tmp_path / "out/0_centre_lines.tif"
+        assert centre_line_f1([(skeletonize(masks[0]), tifffile.imread(lines) > 0)]) > 0.95
+        assert run("trace", *arguments) == 0 and "of membrane, kept" in capsys.readouterr().out
+        lines.write_text("edited")
+        assert [run(command, *arguments) for command in ("trace", "segment")] == [1, 1]
+        assert lines.read_text() == "edited" and not list(tmp_path.rglob(".unfinished*"))

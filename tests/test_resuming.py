@@ -2,7 +2,7 @@
 
 import errno
 import signal
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 
 import numpy as np
@@ -11,6 +11,7 @@ import xarray as xr
 
 import pmjump as pj
 from benchmarks.problems import pulses
+from pmjump.applications.micrographs import lessons
 from pmjump.io import archive
 from pmjump.io.checkpoint import Checkpoint
 from pmjump.steppers import resuming, sampler
@@ -49,14 +50,14 @@ def test_a_chain_goes_on_from_any_draw(stop, tmp_path):
 
 
 def test_ctrl_c_returns_the_draws_so_far(whole, tmp_path, monkeypatch):
-    calls, draw = iter(range(10**6)), sampler.ChainSampler.draw
+    calls, draw = iter(range(10**6)), sampler.Ensemble.draw
 
     def interrupted(*arguments):
         if next(calls) == 100:
             signal.raise_signal(signal.SIGINT)
         return draw(*arguments)
 
-    monkeypatch.setattr(sampler.ChainSampler, "draw", interrupted)
+    monkeypatch.setattr(sampler.Ensemble, "draw", interrupted)
     xr.testing.assert_equal(run(tmp_path).posterior.to_dataset(), whole.posterior.to_dataset().isel(draw=slice(10)))
     xr.testing.assert_equal(run(tmp_path).posterior.to_dataset(), whole.posterior.to_dataset())
 
@@ -80,14 +81,36 @@ def test_a_full_disk_damages_nothing(full_at, whole, tmp_path, monkeypatch):
         run(tmp_path, random_seed=1)
 
 
-@pytest.mark.parametrize("share", [0.1, 0.48])
-def test_a_registration_goes_on_to_the_same_draws(share, tmp_path):
-    def stop(stage, done):
-        if done > share:
+def stopped_and_resumed(work, stage, share, folder):
+    """The result after a stop at this share of a stage, and the shares of the stage that it then reported."""
+
+    def stop(name, done):
+        if name == stage and done > share:
             raise KeyboardInterrupt
 
-    options = {"template": TEMPLATE, "patient": deformed()[0], "labels": LABELS, "draws": 10}
     with pytest.raises(KeyboardInterrupt):
-        pj.register(**options, checkpoint=tmp_path, progress=stop)
-    resumed, whole = (pj.register(**options, checkpoint=folder) for folder in (tmp_path, None))
-    xr.testing.assert_equal(resumed.posterior, whole.posterior)
+        work(checkpoint=folder, progress=stop)
+    assert list(folder.rglob("*.npz"))
+    shares = []
+    return work(checkpoint=folder, progress=lambda name, done: name == stage and shares.append(done)), shares
+
+
+@pytest.mark.parametrize("share", [0.1, 0.48])
+def test_a_registration_goes_on_to_the_same_draws(share, tmp_path):
+    work = partial(pj.register, TEMPLATE, deformed()[0], labels=LABELS, draws=10)
+    resumed, _ = stopped_and_resumed(work, "drawing deformations", share, tmp_path)
+    xr.testing.assert_equal(resumed.posterior, work().posterior)
+
+
+def test_a_tracking_goes_on_to_the_same_draws(tmp_path):
+    flights = pj.simulate_flights(1, 20, snr_db=-5)
+    work = partial(pj.track, flights["y"], flights["element_xy"], draws=3)
+    xr.testing.assert_equal(stopped_and_resumed(work, "sampling", 0.4, tmp_path)[0].posterior, work().posterior)
+
+
+def test_a_training_goes_on_to_the_same_weights(tmp_path, monkeypatch):
+    monkeypatch.setattr(lessons, "_SECONDS_BETWEEN_SAVES", -1)
+    work = partial(pj.train_membranes, [TEMPLATE], [LABELS == 1], steps=8)
+    resumed, shares = stopped_and_resumed(work, "training", 0.6, tmp_path)
+    assert shares == [0.75, 0.875, 1.0]
+    np.testing.assert_equal(resumed.network.weights, work().network.weights)

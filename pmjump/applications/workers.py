@@ -1,16 +1,21 @@
 """Running many tasks on Dask: on this machine's cores, or on a cluster."""
 
+import atexit
+import gc
 import logging
 import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from importlib import import_module
 from typing import Any, Self
 
 from threadpoolctl import threadpool_limits
 
 # What bad input, a full disk or a full memory raise. One task's does not stop the others.
 FAILURES = (ValueError, OSError, RuntimeError, MemoryError)
+# Without this, JAX starts a thread for every core of the machine in each worker.
+ONE_CORE = {"PJRT_NPROC": "1"}
 _QUEUED_PER_WORKER = 3
 _BYTES_PER_WORKER = 1.5e9
 
@@ -28,9 +33,20 @@ def attempt(function: Callable[..., Any], arguments: Iterable[Any]) -> Any:
         return error.with_traceback(None)
 
 
-def _ignore_interrupts() -> None:
-    """Ctrl-C is for the process that hands out the work."""
+def collect_garbage_rarely() -> None:
+    """For a process of pmjump's own. Python's passes over the libraries' objects cost a second at start and exit."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+
+
+def _set_up_worker() -> None:
+    collect_garbage_rarely()
+    # Ctrl-C is for the process that hands out the work.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+async def _import(module: str) -> None:
+    import_module(module)
 
 
 def _local_count() -> int:
@@ -101,9 +117,16 @@ class Workers:
         quiet["distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_"] = None
         dask.config.set(quiet)
         options: Any = {"dashboard_address": None, "memory_limit": 0, "silence_logs": logging.CRITICAL + 1}
+        options["env"] = ONE_CORE
         cluster = LocalCluster(n_workers=self.count, threads_per_worker=1, host="127.0.0.1", **options)
         self.client = Client(cluster, set_as_default=False)
-        self.client.run(_ignore_interrupts)
+        self.client.run(_set_up_worker)
+
+    def prepare(self, module: str) -> None:
+        """Start the workers now, and have them import `module` while this process does the same."""
+        if not self.runs_here(2):
+            self._connect()
+            self.client.run(_import, module, wait=False)
 
     def runs_here(self, tasks: int) -> bool:
         if self.scheduler or tasks < 2:

@@ -38,14 +38,14 @@ def parser() -> argparse.ArgumentParser:
             add(
                 "--device",
                 choices=("cpu", "gpu", "jax"),
-                help="where networks and registration run; jax is any device that JAX finds",
+                help="where networks, outlines and registration run; jax is any device that JAX finds",
             )
-        if name in ("segment", "register"):
+        if name in ("segment", "trace", "register"):
             add(
                 "--workers",
                 type=_at_least(int, 1, "1 or more"),
                 metavar="N",
-                help="processes; by default one for each core",
+                help="processes, of one core each; by default as many as there are cores",
             )
             add("--scheduler", metavar="ADDRESS", help="use the workers of this Dask scheduler instead")
         if name != "demo":

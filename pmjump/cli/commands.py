@@ -1,9 +1,13 @@
 """Each command: one call of the library, and what to tell the user. Each imports only what it needs."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import pmjump as pj
+from pmjump.applications.workers import ONE_CORE
 from pmjump.cli.display import Display
 
 
@@ -13,10 +17,21 @@ def _choice(options: dict[str, Any]) -> Any:
     return Choice(options.pop("channel"), options.pop("plane"))
 
 
-def _workers(options: dict[str, Any], device: str | None) -> Any:
+def _backend(device: str | None) -> str:
+    return "jax" if device in ("gpu", "jax") else "numba"
+
+
+@contextmanager
+def _workers(options: dict[str, Any], device: str | None, inputs: list[Path], module: str) -> Iterator[Any]:
+    """For several inputs they start at once, and load `module` while this process does."""
     count, scheduler = options.pop("workers"), options.pop("scheduler")
+    if count == 1:
+        os.environ.update(ONE_CORE)
     # Several processes would each claim the one GPU's memory.
-    return pj.Workers(count or (1 if device == "gpu" and not scheduler else None), scheduler)
+    with pj.Workers(count or (1 if device == "gpu" and not scheduler else None), scheduler) as workers:
+        if len(inputs) > 1 or inputs[0].is_dir():
+            workers.prepare(f"pmjump.applications.{module}")
+        yield workers
 
 
 def demo(display: Display, out: Path, seed: int) -> None:
@@ -46,12 +61,11 @@ def train(display: Display, folder: Path, out: Path, membranes: bool, device: st
 
 
 def trace(display: Display, images: list[Path], out: Path, model: Path, device: str | None, **options: Any) -> None:
-    from pmjump.applications.micrographs.membrane_batch import trace_files
+    with _workers(options, device, images, "micrographs.membrane_batch") as workers:
+        from pmjump.applications.micrographs.membrane_batch import MembraneBatch
 
-    options |= {"choice": _choice(options), "progress": display.progress}
-    for name, result in trace_files(images, out, pj.MembraneModel.load(model), **options):
-        display.say(f"{name}: {result.lengths.mean():.0f} pixels of membrane")
-    display.say(f"The results are in {out}")
+        batch = MembraneBatch(images, out, pj.MembraneModel.load(model), _choice(options), **options)
+        display.report(batch.run(workers, display.progress), out)
 
 
 def segment(
@@ -63,11 +77,12 @@ def segment(
     device: str | None,
     **options: Any,
 ) -> None:
-    from pmjump.applications.micrographs.batch import Batch
-    from pmjump.applications.micrographs.results import ResultFolder
+    with _workers(options, device, images, "micrographs.batch") as workers:
+        from pmjump.applications.micrographs.batch import Batch
+        from pmjump.applications.micrographs.results import ResultFolder
 
-    folder, loaded = ResultFolder(out.absolute(), overwrite), pj.MicrographModel.load(model) if model else None
-    with _workers(options, device) as workers:
+        options["backend"] = _backend(device)
+        folder, loaded = ResultFolder(out.absolute(), overwrite), pj.MicrographModel.load(model) if model else None
         display.report(Batch(images, folder, loaded, _choice(options), options).run(workers, display.progress), out)
 
 
@@ -80,14 +95,14 @@ def register(
     device: str | None,
     **options: Any,
 ) -> None:
-    from pmjump.applications.anatomy.cohort import Cohort
-
     if any(len(given) != 1 + bool(labels) for given in stratum):
         raise ValueError("Each --stratum takes a template, and its labels if and only if --labels is given.")
     strata = [(template, labels), *((given[0], given[1] if labels else None) for given in stratum)]
     settings = {name: options.pop(name) for name in ("draws", "seed")}
-    settings["backend"] = "jax" if device in ("gpu", "jax") else "numba"
-    with _workers(options, device) as workers:
+    settings["backend"] = _backend(device)
+    with _workers(options, device, options["patients"], "anatomy.cohort") as workers:
+        from pmjump.applications.anatomy.cohort import Cohort
+
         cohort = Cohort(strata, channels=with_channel, **options)
         display.report(cohort.run(workers, display.progress, **settings), cohort.out)
 

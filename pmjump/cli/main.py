@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from pmjump.applications.workers import FAILURES, collect_garbage_rarely
 from pmjump.cli.arguments import parser
 
 _INTERRUPTED = 130
@@ -31,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with Display() as display:
             _choose_device(options.get("device"))
             getattr(commands, options.pop("command"))(display, **options)
-    except (ValueError, OSError, RuntimeError, MemoryError) as error:
+    except FAILURES as error:
         if message := " ".join(str(error).split()) or "There is not enough memory." * isinstance(error, MemoryError):
             print(f"pmjump: {message}", file=sys.stderr)
         return 1
@@ -43,6 +44,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def run() -> None:
     """The entry point. After Ctrl-C it does not wait for libraries to tidy up."""
+    # Python's own helper process frees what is left then, and need not say so.
+    os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
+    collect_garbage_rarely()
     if (status := main()) == _INTERRUPTED:
         sys.stderr.flush()
         os._exit(status)

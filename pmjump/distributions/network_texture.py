@@ -1,7 +1,9 @@
 """`NetworkTexture`: a convolutional potential, learned from labelled images."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,13 +49,24 @@ class NetworkTraining:
     def __init__(self, channels: int, steps: int, seed: int, classes: int = 1) -> None:
         from pmjump.ops import unet  # JAX takes a second to import.
 
-        self.rng, self.rim = np.random.default_rng(seed), _RIM
+        self.rng, self.steps = np.random.default_rng(seed), steps
         self.classes = classes if classes > 1 else 0
 
         def loss(logits: NDArray, targets: NDArray) -> object:
             return sum(unet.cross_entropy(logits[part], targets[part]) for part in _HEADS[: 1 + (classes > 1)])
 
         self.learner = unet.Learner(unet.initial_weights(self.rng, channels, 3 + self.classes), loss, steps)
+
+    @property
+    def done(self) -> int:
+        return self.learner.done
+
+    def snapshot(self) -> dict[str, Any]:
+        return self.learner.snapshot() | {"rng": json.dumps(self.rng.bit_generator.state)}
+
+    def restore(self, arrays: Mapping[str, NDArray]) -> None:
+        self.learner.restore(arrays)
+        self.rng.bit_generator.state = json.loads(arrays["rng"].item())
 
     def advance(
         self,
@@ -69,7 +82,7 @@ class NetworkTraining:
         for image, label, kinds in zip(images, labels, classes or labels, strict=True):
             known = [label >= 0, _emphasis(label, typical_area), *(kinds == 1 + kind for kind in range(self.classes))]
             channels = np.moveaxis(np.atleast_3d(image), -1, 0)
-            layers.append(np.concatenate([_depths(label, self.rim), known, channels], dtype=np.float32))
+            layers.append(np.concatenate([_depths(label, _RIM), known, channels], dtype=np.float32))
         # Crops are centred on labelled pixels, and a third of them on objects, which may be rare.
         places = [
             np.concatenate([np.insert(np.argwhere(wanted(label))[::7], 0, i, axis=1) for i, label in enumerate(labels)])
@@ -80,7 +93,7 @@ class NetworkTraining:
             crops = [self._crop(layers[index], centre) for index, *centre in (self.rng.choice(p) for p in chosen)]
             self.learner.learn(np.array([crop[0] for crop in crops]), np.array([crop[1] for crop in crops]))
             progress()
-        return NetworkTexture(self.learner.weights, self.rim, max(2, round(0.5 * np.sqrt(typical_area / np.pi))))
+        return NetworkTexture(self.learner.weights, _RIM, max(2, round(0.5 * np.sqrt(typical_area / np.pi))))
 
     def _crop(self, layers: NDArray, centre: Sequence[int]) -> tuple[NDArray, NDArray]:
         """A randomly turned, stretched and relit patch, and its pixels' shares in the regions and the classes."""
@@ -141,7 +154,11 @@ class NetworkTexture(Texture):
         from pmjump.ops import unet
 
         def squash(logits: NDArray) -> NDArray:
-            return np.dstack([special.softmax(logits[part], axis=-1) for part in _HEADS[: 1 + (self.classes > 1)]])
+            # Channels first, since NumPy is slow along a short last axis.
+            heads = (
+                np.ascontiguousarray(np.moveaxis(logits[part], -1, 0)) for part in _HEADS[: 1 + (self.classes > 1)]
+            )
+            return np.moveaxis(np.concatenate([special.softmax(head, axis=0) for head in heads]), 0, -1)
 
         return unet.predict(self.weights, _centred(np.atleast_3d(image)), squash)
 

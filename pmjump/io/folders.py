@@ -2,25 +2,15 @@
 
 import os
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from pmjump.io.formats import READERS, split_name
 
 _ROLES = (
-    "labels",
-    "classes",
-    "centre_lines",
-    "centre_overlay",
-    "centre_probability",
-    "prob",
-    "membranes",
-    "membranes_prob",
-    "overlay",
-    "probability",
-    "restored",
-    "rois",
+    *("labels", "classes", "prob", "membranes", "membranes_prob"),
+    *("overlay", "probability", "restored", "rois", "centre_lines", "centre_overlay", "centre_probability"),
 )
 
 
@@ -60,11 +50,11 @@ def without_companions(paths: Sequence[Path]) -> list[Path]:
 def output_names(paths: Sequence[Path]) -> list[str]:
     """Each input's NAME. Inputs that share one keep their folders, or else their suffixes, to tell them apart."""
     paths = [Path(os.path.abspath(path)) for path in paths]
-    names = []
+    folders = defaultdict(list)
     for path in paths:
-        alike = [other for other in paths if _stem(other).casefold() == _stem(path).casefold()]
-        folder = path.parent.relative_to(os.path.commonpath([other.parent for other in alike]))
-        names.append((folder / _stem(path)).as_posix())
+        folders[_stem(path).casefold()].append(path.parent)
+    roots = {stem: os.path.commonpath(alike) for stem, alike in folders.items()}
+    names = [(path.parent.relative_to(roots[_stem(path).casefold()]) / _stem(path)).as_posix() for path in paths]
     uses = Counter(name.casefold() for name in names)
     return [
         name + path.name[len(split_name(path)[0]) :] if uses[name.casefold()] > 1 else name

@@ -14,7 +14,8 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 
-LARGEST_SIDE = 16384
+LARGEST_SIDE, MOST_CHANNELS = 16384, 8
+NIFTI = (".nii", ".nii.gz")
 _MOST_VALUES = 4 * LARGEST_SIDE**2
 # Larger TIFFs are decoded onto disk, and read from there a tile at a time.
 _MOST_BYTES_IN_MEMORY = 2**26
@@ -149,7 +150,7 @@ READERS: dict[str, Callable[[Path, bool], Stored]] = {
     **dict.fromkeys((".tif", ".tiff"), _tiff),
     **dict.fromkeys((".mrc", ".mrcs"), _mrc),
     **dict.fromkeys((".dm3", ".dm4"), _digital_micrograph),
-    **dict.fromkeys((".nii", ".nii.gz"), _nifti),
+    **dict.fromkeys(NIFTI, _nifti),
     ".npy": _numpy,
 }
 

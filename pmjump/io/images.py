@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 from skimage.measure import label as connected_pieces
 from skimage.util import img_as_float
 
-from pmjump.io.formats import READERS, Stored, split_name
+from pmjump.io.formats import MOST_CHANNELS, READERS, Stored, split_name
 from pmjump.io.rois import read_rois
 
 UNLABELLED_16_BIT = 65535
-_MOST_CHANNELS = 8
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ def _planes(path: Path, stored: Stored) -> NDArray:
     """As (planes, rows, columns, channels)."""
     pixels = np.squeeze(stored.pixels)
     axes = "".join(axis for axis, length in zip(stored.axes, stored.pixels.shape, strict=True) if length != 1)
-    if pixels.ndim == 3 and "?" in axes and "C" not in axes and pixels.shape[2] <= _MOST_CHANNELS:
+    if pixels.ndim == 3 and "?" in axes and "C" not in axes and pixels.shape[2] <= MOST_CHANNELS:
         axes = "YXC"
     elif "Y" not in axes or "X" not in axes:
         axes = "Z" * (pixels.ndim - 2) + "YX"
@@ -85,7 +84,7 @@ def read_image(path: Path, choice: Choice = _ALL, keep_palette: bool = False) ->
         pixels = pixels[..., :-1]
     if all(np.array_equal(pixels[..., 0], pixels[..., other]) for other in range(1, pixels.shape[2])):
         pixels = pixels[..., 0]
-    elif choice.channel is not None or pixels.shape[2] > _MOST_CHANNELS:
+    elif choice.channel is not None or pixels.shape[2] > MOST_CHANNELS:
         pixels = pixels[..., _chosen(path, pixels.shape[2], choice.channel, "channel")]
     return Image(pixels, stored.pixel_size)
 

@@ -14,8 +14,9 @@ from pmjump import __version__
 from pmjump.io.archive import FORMAT_VERSION
 from pmjump.io.atomic import replacing
 from pmjump.io.checkpoint import Checkpoint
+from pmjump.io.formats import split_name
 
-RECORD, UNFINISHED = "record.json", ".unfinished"
+_RECORD, UNFINISHED = "record.json", ".unfinished"
 
 
 def digest_of_arrays(arrays: Iterable[Any]) -> str:
@@ -28,6 +29,11 @@ def digest_of_arrays(arrays: Iterable[Any]) -> str:
     return digest.hexdigest()[:32]
 
 
+def checkpoint_for(folder: str | Path | None, *inputs: Any) -> Checkpoint | None:
+    """The part of a user's checkpoint folder that belongs to the work on these arrays and settings."""
+    return Checkpoint(Path(folder, digest_of_arrays(inputs))) if folder else None
+
+
 def digest_of_file(path: Path) -> str:
     with path.open("rb") as file:
         return file_digest(file, "sha256").hexdigest()[:32]
@@ -35,46 +41,47 @@ def digest_of_file(path: Path) -> str:
 
 @dataclass(frozen=True)
 class RunFolder:
-    """`stems` are the names, up to the first dot, of the files that such a run may write."""
+    """`stems` are the names, without suffix, of the files that such a run may write. All have `prefix` before them."""
 
     path: Path
     stems: tuple[str, ...]
     overwrite: bool = False
+    prefix: str = ""
 
-    def _record(self) -> dict[str, Any]:
+    def file(self, name: str) -> Path:
+        return self.path / f"{self.prefix}{name}"
+
+    def record(self) -> dict[str, Any]:
         try:
-            return dict(json.loads((self.path / RECORD).read_bytes()))
+            return dict(json.loads(self.file(_RECORD).read_bytes()))
         except (OSError, ValueError, TypeError):
             return {}
 
-    def _present(self) -> list[Path]:
+    def _results(self) -> list[Path]:
+        stems = {f"{self.prefix}{stem}".lower() for stem in self.stems}
         listed = self.path.iterdir() if self.path.is_dir() else ()
-        return sorted(path for path in listed if path.name.lower().partition(".")[0] in (*self.stems, "record"))
+        return sorted(path for path in listed if split_name(path)[0].lower() in stems)
 
-    def finished(self, input_digest: str, settings: Mapping[str, Any]) -> dict[str, Any] | None:
-        """The record, if the folder holds the whole, untouched results of this input and these settings."""
-        record = self._record()
+    def is_finished(self, input_digest: str, settings: Mapping[str, Any]) -> bool:
+        """Whether the folder holds the whole, untouched results of this input and these settings."""
+        record = self.record()
         is_same = [record.get(key) for key in ("pmjump", "input", "settings")] == [__version__, input_digest, settings]
         files = {self.path / name: digest for name, digest in record.get("files", {}).items()}
-        return (
-            record
-            if is_same and all(path.is_file() and digest_of_file(path) == d for path, d in files.items())
-            else None
-        )
+        return is_same and all(path.is_file() and digest_of_file(path) == digest for path, digest in files.items())
 
     def checkpoint(self) -> Checkpoint:
-        return Checkpoint(self.path / UNFINISHED)
+        return Checkpoint(self.path / f"{UNFINISHED}-{self.prefix}".rstrip("-"))
 
     def require_room(self, input_digest: str, inputs: Iterable[Path]) -> None:
         """Refuse to replace an input, or anything but the untouched results of this same input."""
         if self.path.exists() and not self.path.is_dir():
             raise NotADirectoryError(f"{self.path} is a file. Name a folder for the results.")
-        record, sources = self._record(), {path.resolve() for path in inputs}
+        record, sources, own = self.record(), {path.resolve() for path in inputs}, self.file(_RECORD)
         known = {*record.get("files", {}).values(), *record.get("replaced", ())}
-        for path in self._present():
+        for path in [*self._results(), *([own] if own.exists() else [])]:
             if path.resolve() in sources:
                 raise FileExistsError(f"{path} is an input, and has the name of a result. Choose another folder.")
-            is_untouched = path.name == RECORD or digest_of_file(path) in known
+            is_untouched = path == own or digest_of_file(path) in known
             if not (self.overwrite or (is_untouched and record.get("input") == input_digest)):
                 raise FileExistsError(
                     f"{path} would be replaced, and it is not an unedited result for this input. "
@@ -84,20 +91,15 @@ class RunFolder:
     @contextmanager
     def writing(self, input_digest: str, settings: Mapping[str, Any], **more: Any) -> Iterator[Callable[[str], Path]]:
         """Yield a function from a file's name to where to write it. Earlier results stay until all are complete."""
-        earlier, files = self._record().get("files", {}), dict[str, Path]()
+        earlier, files = self.record().get("files", {}), dict[str, Path]()
         with ExitStack() as stack:
-            yield lambda name: files.setdefault(name, stack.enter_context(replacing(self.path / name)))
-            record = {
-                "pmjump_format": FORMAT_VERSION,
-                "pmjump": __version__,
-                "input": input_digest,
-                "settings": settings,
-            }
-            record |= {**more, "files": {name: digest_of_file(path) for name, path in files.items()}}
+            yield lambda name: files.setdefault(self.prefix + name, stack.enter_context(replacing(self.file(name))))
+            record = {"pmjump_format": FORMAT_VERSION, "pmjump": __version__, "input": input_digest}
+            record |= {"settings": settings, **more, "files": {name: digest_of_file(x) for name, x in files.items()}}
             # The record takes its place first and knows the old files too, so a kill in between leaves none unknown.
-            record["replaced"] = [digest_of_file(path) for path in self._present() if path.name != RECORD]
-            stack.enter_context(replacing(self.path / RECORD)).write_text(json.dumps(record, indent=1))
-        for path in self._present():
+            record["replaced"] = list(map(digest_of_file, self._results()))
+            stack.enter_context(replacing(self.file(_RECORD))).write_text(json.dumps(record, indent=1))
+        for path in self._results():
             if path.name in earlier and path.name not in files:
                 path.unlink()
         self.checkpoint().clear()

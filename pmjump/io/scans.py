@@ -11,17 +11,11 @@ import numpy as np
 from nibabel.openers import ImageOpener
 from numpy.typing import NDArray
 
-from pmjump.io.formats import split_name
-from pmjump.io.images import read_classes, read_image, write_tiff
+from pmjump.io.formats import MOST_CHANNELS, NIFTI, split_name
+from pmjump.io.images import read_image, write_tiff
 
 LARGEST_SCAN = {2: 4096**2, 3: 384**3}
-MOST_CHANNELS = 8
-_NIFTI = (".nii.gz", ".nii")
 _MILLIMETRES = {"meter": 1e3, "micron": 1e-3}
-
-
-def is_nifti(path: Path) -> bool:
-    return path.name.lower().endswith(_NIFTI)
 
 
 @dataclass(frozen=True)
@@ -37,6 +31,10 @@ class Scan:
     pixel_size: float | None = None
 
     @property
+    def is_nifti(self) -> bool:
+        return self.suffix in NIFTI
+
+    @property
     def affine(self) -> NDArray:
         """From an index and a 1 to the world, in as many axes as the grid has."""
         if self.pixels.ndim == 4:
@@ -45,7 +43,7 @@ class Scan:
             # A slice that is not axial has no place in a world of x and y.
             return np.diag([*np.linalg.norm(self.world[:3, :2], axis=0), 1])
         plane = self.world[np.ix_((0, 1, 3), (0, 1, 3))]
-        return plane if self.suffix in _NIFTI else plane[:, [1, 0, 2]]
+        return plane if self.is_nifti else plane[:, [1, 0, 2]]
 
     def _nifti(self, values: NDArray) -> Any:
         image = nibabel.Nifti1Image(values, self.world, dtype=values.dtype)
@@ -56,7 +54,7 @@ class Scan:
 
     def suffix_for(self, dtype: Any, channels: int = 1) -> str:
         """The input's format, or TIFF where that cannot hold such values exactly."""
-        if self.suffix in (*_NIFTI, ".npy", ".tif", ".tiff"):
+        if self.suffix in (*NIFTI, ".npy", ".tif", ".tiff"):
             return self.suffix
         return (
             ".png" if (dtype == np.uint8 and channels in (1, 3)) or (dtype == np.uint16 and channels == 1) else ".tif"
@@ -65,7 +63,7 @@ class Scan:
     def write_like(self, path: Path, values: NDArray) -> None:
         """`values` is (channels, *grid), on this scan's grid."""
         values = values[0] if len(values) == 1 else np.moveaxis(values, 0, -1)
-        if is_nifti(path):
+        if split_name(path)[1] in NIFTI:
             nibabel.save(self._nifti(values[:, :, None] if values.ndim == self.pixels.ndim == 3 else values), path)
         elif path.suffix == ".npy":
             np.save(path, values)
@@ -85,7 +83,7 @@ class Scan:
                 file.write(self._laid_out(np.rint(shares * 255).astype(np.uint8)).tobytes(order="F"))
 
     def _laid_out(self, values: NDArray) -> NDArray:
-        return np.atleast_3d(values.T if values.ndim == 2 and self.suffix not in _NIFTI else values)
+        return np.atleast_3d(values.T if values.ndim == 2 and not self.is_nifti else values)
 
     def write_displacement(self, path: Path, vectors: NDArray) -> None:
         """`vectors` is (axes, *grid), in RAS millimetres."""
@@ -118,11 +116,11 @@ def _read_nifti(path: Path) -> Scan:
 
 
 def read_scan(path: Path, is_labels: bool = False) -> Scan:
-    if is_nifti(path):
+    if split_name(path)[1] in NIFTI:
         return _read_nifti(path)
     if is_labels and path.suffix.lower() in (".jpg", ".jpeg"):
         raise ValueError(f"{path} is a JPEG, which does not keep exact values. Save labels and masks as PNG or TIFF.")
-    image = read_image(path)
-    pixels = np.moveaxis(np.atleast_3d(read_classes(path) if is_labels else image.pixels), -1, 0)
+    image = read_image(path, keep_palette=is_labels)
+    pixels = np.moveaxis(np.atleast_3d(image.pixels), -1, 0)
     side = 1.0 if image.pixel_size is None else image.pixel_size / 1000
     return Scan(pixels, np.diag([-side, -side, 1, 1]), split_name(path)[1], image.pixel_size)

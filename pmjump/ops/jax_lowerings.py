@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.scipy.ndimage import map_coordinates
 from pytensor.link.jax.dispatch import jax_funcify
 
+import pmjump.ops.jax_cache  # noqa: F401
 from pmjump.ops import harmonics, polygons, regions, resampling, separable
 
 

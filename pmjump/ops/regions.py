@@ -15,6 +15,8 @@ from scipy import sparse
 
 from pmjump.ops.kernel import GeneralisedOp, helper, kernel
 
+_ROUND_SIDE = 1280
+
 
 @helper
 def _along_edge(running: NDArray, y: float, x: float, dy: float, dx: float) -> tuple[float, float, float]:
@@ -81,6 +83,14 @@ class RegionIntegral(GeneralisedOp):
         if not isinstance(cotangents[1].type, DisconnectedType):
             raise NotImplementedError("The region integral has no second derivative.")
         return [cotangents[0] * outputs[1], grad_not_implemented(self, 1, inputs[1]), inputs[2].zeros_like()]
+
+    @staticmethod
+    def widened(position: int, running: NDArray) -> NDArray:
+        """The input at `position`, with the same meaning in a round shape: the images are zero beyond their frame."""
+        if position != 1:
+            return running
+        rows, columns = (-length % _ROUND_SIDE for length in running.shape[1:])
+        return np.pad(np.pad(running, [(0, 0), (0, 0), (0, columns)], mode="edge"), [(0, 0), (0, rows), (0, 0)])
 
 
 def region_integral(outline: Any, image: Any, layer: Any = None) -> Any:

@@ -2,26 +2,24 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import pytensor
 from numpy.typing import NDArray
+
+import pmjump.ops.jax_cache  # noqa: F401
 
 type Weights = Mapping[str, Any]
 
 WIDTHS = (32, 48, 64, 80)
 STRIDE = 2 ** len(WIDTHS)
 _TILE, _HALO = 512, 48
+# JAX compiles for each shape, so a tile of any size is laid on a canvas with sides from this short list.
+_CANVAS_SIDES = (160, 288, 416, 544, 608, 640)
 _AVERAGED_STEPS = 100
-
-if jax.config.jax_compilation_cache_dir is None:
-    jax.config.update("jax_compilation_cache_dir", str(Path(pytensor.config.base_compiledir) / "jax"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
 def initial_weights(rng: np.random.Generator, channels: int, outputs: int) -> dict[str, NDArray]:
@@ -54,16 +52,20 @@ def _unfold(x: Any) -> Any:
     return x.reshape(batch, rows, columns, 2, 2, channels // 4).swapaxes(2, 3).reshape(batch, 2 * rows, 2 * columns, -1)
 
 
-def logits(weights: Weights, images: Any) -> Any:
-    """From (batch, rows, columns, channels), with rows and columns multiples of STRIDE."""
+def logits(weights: Weights, images: Any, used: Any = None) -> Any:
+    """From (batch, rows, columns, channels), with rows and columns multiples of STRIDE.
+
+    If only the first rows and columns are `used`, every layer reads zeros beyond them, as it does at the frame.
+    """
 
     def layer(name: str, x: Any) -> Any:
         side = 1 if len(weights[name]) == x.shape[-1] else 3
-        patch = weights[name].reshape(side, side, x.shape[-1], -1)
-        layout = ("NHWC", "HWIO", "NHWC")
-        return (
-            jax.lax.conv_general_dilated(x, patch, (1, 1), "SAME", dimension_numbers=layout) + weights[f"{name}_bias"]
-        )
+        if used is not None and side > 1:
+            rows, columns = (jnp.arange(0, images.shape[1 + axis], images.shape[1] // x.shape[1]) for axis in range(2))
+            x = jnp.where(((rows[:, None] < used[0]) & (columns < used[1]))[..., None], x, 0)
+        patch, layout = weights[name].reshape(side, side, x.shape[-1], -1), ("NHWC", "HWIO", "NHWC")
+        product = jax.lax.conv_general_dilated(x, patch, (1, 1), "SAME", dimension_numbers=layout)
+        return product + weights[f"{name}_bias"]
 
     def block(name: str, x: Any) -> Any:
         return x + layer(f"{name}b", jax.nn.relu(layer(f"{name}a", jax.nn.relu(x))))
@@ -80,20 +82,24 @@ def logits(weights: Weights, images: Any) -> Any:
 _compiled_logits = jax.jit(logits)
 
 
+def _tile_logits(weights: Weights, tile: NDArray) -> NDArray:
+    rows, columns = tile.shape[:2]
+    spare = [(0, min(side for side in _CANVAS_SIDES if side >= length) - length) for length in (rows, columns)]
+    canvas = np.pad(tile, [*spare, (0, 0)])[None]
+    return np.asarray(_compiled_logits(weights, canvas, np.array([rows, columns], np.int32)))[0, :rows, :columns]
+
+
 def predict(weights: Weights, image: NDArray, squash: Callable[[NDArray], NDArray]) -> NDArray:
     """The mean of `squash(logits)` over the eight turns and mirror images of a (rows, columns, channels) image."""
     result = None
     for top, left in np.ndindex(*(-(-length // _TILE) for length in image.shape[:2])):
         starts = [max(0, index * _TILE - _HALO) for index in (top, left)]
         tile = image[starts[0] : (top + 1) * _TILE + _HALO, starts[1] : (left + 1) * _TILE + _HALO]
-        # Few distinct shapes mean few compilations.
         padding = [(STRIDE, STRIDE + -length % (2 * STRIDE)) for length in tile.shape[:2]]
         padded, views = np.pad(tile.astype(np.float32), [*padding, (0, 0)], mode="symmetric"), []
         for turns, mirror in np.ndindex(4, 2):
             view = np.rot90(padded[:: 1 - 2 * mirror], turns)
-            views.append(
-                squash(np.rot90(np.asarray(_compiled_logits(weights, view[None]))[0], -turns)[:: 1 - 2 * mirror])
-            )
+            views.append(squash(np.rot90(_tile_logits(weights, view), -turns)[:: 1 - 2 * mirror]))
         mean = np.mean(views, axis=0)[STRIDE + top * _TILE - starts[0] :, STRIDE + left * _TILE - starts[1] :]
         result = np.empty((*image.shape[:2], mean.shape[-1]), np.float32) if result is None else result
         target = result[top * _TILE : (top + 1) * _TILE, left * _TILE : (left + 1) * _TILE]
@@ -123,14 +129,22 @@ class Learner:
             present = optax.apply_updates(present, updates)
             return present, moments, optax.incremental_update(present, mean, share)
 
-        self._step, self._done = step, 0
+        self._step, self.done = step, 0
         self._state = jax.tree.map(jnp.array, (weights, optimiser.init(weights), weights))
 
     def learn(self, images: NDArray, targets: NDArray) -> None:
-        self._done += 1
+        self.done += 1
         # Waiting here, not after the step, lets the next batch be made meanwhile.
         jax.block_until_ready(self._state)
-        self._state = self._step(self._state, images, targets, max(1 / _AVERAGED_STEPS, min(1.0, 10 / self._done)))
+        self._state = self._step(self._state, images, targets, max(1 / _AVERAGED_STEPS, min(1.0, 10 / self.done)))
+
+    def snapshot(self) -> dict[str, Any]:
+        return {str(n): np.array(leaf) for n, leaf in enumerate(jax.tree.leaves(self._state))} | {"done": self.done}
+
+    def restore(self, arrays: Mapping[str, NDArray]) -> None:
+        leaves, structure = jax.tree.flatten(self._state)
+        self._state = jax.tree.unflatten(structure, [jnp.array(arrays[str(n)]) for n in range(len(leaves))])
+        self.done = int(arrays["done"])
 
     @property
     def weights(self) -> dict[str, NDArray]:

@@ -1,20 +1,23 @@
 """Which of PyTensor's back ends a step was asked for, and code that serves NumPy's arrays and JAX's alike."""
 
-from importlib import import_module
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from pytensor.compile.mode import get_mode
 from pytensor.link.jax import JAXLinker
 from scipy.linalg.blas import saxpy
 
+type Backend = Literal["numba", "jax"]
+
+
+def compile_kwargs(backend: Backend) -> dict[str, str]:
+    if backend not in ("numba", "jax"):
+        raise ValueError(f"backend must be 'numba' or 'jax', not {backend!r}.")
+    return {"mode": backend.upper()}
+
 
 def uses_jax(compile_kwargs: Any) -> bool:
-    """If so, this also teaches PyTensor to lower pmjump's Ops to JAX."""
-    if not isinstance(get_mode((compile_kwargs or {}).get("mode")).linker, JAXLinker):
-        return False
-    import_module("pmjump.ops.jax_lowerings")
-    return True
+    return isinstance(get_mode((compile_kwargs or {}).get("mode")).linker, JAXLinker)
 
 
 def assigned(array: Any, index: Any, values: Any) -> Any:

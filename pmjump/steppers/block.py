@@ -86,9 +86,11 @@ class Block:
         layout: PointLayout,
         point: NDArray,
         rng: np.random.Generator,
+        data: dict[str, Any] | None = None,
     ) -> None:
+        """`data` are those of the same block in another chain, if they are worked out already."""
         self.program, self.layout, self.point, self.rng = program, layout, point, rng
-        self.data = program.evaluate(self.values())
+        self.data = data or program.evaluate(self.values())
         self.capacity = program.prior.capacity if program.prior else 1
         size = program.prior.shape[0] if program.prior else program.width
         self.value = point[program.offset : program.offset + size]
@@ -109,7 +111,7 @@ class Block:
             service=ctypes.cast(self._service, ctypes.c_void_p).value,
             **{name: addresses.get(name, 0) for name in _CHAIN_PIECES},
             static=self.data["static"],
-            dynamic=self.data["dynamic"],
+            dynamic=self.data["dynamic"].copy(),
             constant_at=program.constant_at,
             point=self.point,
             offset=program.offset,

@@ -16,7 +16,7 @@ _ROWS_PER_INDEPENDENT_ROW = 10
 
 
 def constant_metric(precision: NDArray) -> Metric:
-    return Metric(knot_spacing=1.0, precision=np.tile(precision, (2, 1)))
+    return Metric(knot_spacing=1.0, precision=np.tile(precision, (_KNOTS, 1)))
 
 
 def learn_metric(coordinates: NDArray, gradients: NDArray, least: NDArray) -> Metric:

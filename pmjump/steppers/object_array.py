@@ -5,6 +5,7 @@ around its old and new places meets no other picked one's. That box is the same 
 part interact, so each is accepted by its own ratio. The densities are the graphs that the Numba loop compiles.
 """
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -12,7 +13,10 @@ from weakref import WeakKeyDictionary
 import jax
 import jax.numpy as jnp
 import numpy as np
-from pymc.sampling.jax import get_jaxified_graph
+from pytensor.compile.mode import get_mode
+from pytensor.graph import FunctionGraph
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.link.jax.dispatch import jax_funcify
 
 from pmjump.steppers.block import Block
 from pmjump.steppers.linking import unpack
@@ -22,7 +26,7 @@ from pmjump.steppers.program import Program
 _MOST_NEIGHBOURS = 6
 # Picking all suits objects that lie apart, and picking few gives crowded ones their turn.
 _PICKED_SHARES = (1.0, 0.5, 0.2)
-_compiled: WeakKeyDictionary[Program, Any] = WeakKeyDictionary()
+_sweepers: WeakKeyDictionary[Program, Any] = WeakKeyDictionary()
 
 
 class _Place(NamedTuple):
@@ -41,19 +45,31 @@ def _meet(boxes: Any, others: Any) -> Any:
     return ((lows <= others[:, 1::2]) & (others[:, ::2] <= highs)).all(axis=-1)
 
 
+def _lowered(inputs: list[Any], outputs: list[Any]) -> Any:
+    fgraph = FunctionGraph(inputs, outputs)
+    get_mode("JAX").including("local_check_parameter_to_ninf_switch").optimizer.rewrite(fgraph)
+    return jax_funcify(fgraph)
+
+
 class _Sweeper:
+    """Its `data` are the values of `static`, and then of the program's dynamic inputs."""
+
     def __init__(self, program: Program) -> None:
-        if {"whole", "term"} & program.pieces.keys() or not program.has_gradient:
-            raise ValueError(
-                f"Scene {program.name!r} cannot run on JAX: that needs a differentiable density made of terms for "
-                "single objects and pairs, such as a GibbsTexture. Use the default back end."
-            )
-        self.free, self.width, self.pieces = program.free, program.width, {}
-        for name in program.pieces.keys() & {"single", "pair", "pull"}:
-            piece = program.pieces[name]
-            self.pieces[name] = get_jaxified_graph(
-                [*piece.inputs, *program.static_inputs, *program.dynamic_inputs], piece.outputs
-            )
+        self.free, self.width = program.free, program.width
+        pieces = {name: piece for name, piece in program.pieces.items() if name in ("single", "pair", "pull")}
+        outputs = [output for piece in pieces.values() for output in piece.outputs]
+        self.static = [variable for variable in ancestors(outputs) if variable in program.static_inputs]
+        self.readers = {variable: [n for n in toposort(outputs) if variable in n.inputs] for variable in self.static}
+        data = [*self.static, *program.dynamic_inputs]
+        self.pieces = {name: _lowered([*piece.inputs, *data], piece.outputs) for name, piece in pieces.items()}
+        self.run_chains = jax.jit(jax.vmap(self._run, (None, 0, 0, 0, 0, 0)))
+
+    def widened(self, variable: Any, array: Any) -> Any:
+        """JAX compiles for each shape, so an array is padded to a round one where its only reader knows how."""
+        node, *others = self.readers[variable]
+        return (
+            array if others or not hasattr(node.op, "widened") else node.op.widened(node.inputs.index(variable), array)
+        )
 
     def _call(self, name: str, data: Any, first: Any, second: Any) -> Any:
         return jnp.concatenate([jnp.ravel(x) for x in self.pieces[name](first, second, *data)], dtype=float)
@@ -92,9 +108,8 @@ class _Sweeper:
         new = self._place(data, tuned, proposed, new_facts, facts, is_present & ~is_picked)
 
         def log_proposal(origin: _Place, end: _Place) -> Any:
-            return jax.scipy.stats.norm.logpdf(end.coordinates[:, : self.free], origin.mean, origin.deviation).sum(
-                axis=1
-            )
+            reached = end.coordinates[:, : self.free]
+            return jax.scipy.stats.norm.logpdf(reached, origin.mean, origin.deviation).sum(axis=1)
 
         log_ratio = new.log_density - old.log_density + log_proposal(new, old) - log_proposal(old, new)
         is_accepted = is_picked & (-jax.random.exponential(keys[4], (count,)) < log_ratio)
@@ -106,36 +121,48 @@ class _Sweeper:
         )
         return kept, is_accepted.sum()
 
-    def run(self, data: Any, tuned: Any, coordinates: Any, is_present: Any, keys: Any) -> tuple[Any, Any, Any]:
+    def _run(self, static: Any, dynamic: Any, tuned: Any, coordinates: Any, is_present: Any, keys: Any) -> Any:
+        data = [*static, *dynamic]
         start = coordinates, self.facts(data, coordinates)
         (coordinates, facts), accepted = jax.lax.scan(partial(self.sweep, data, tuned, is_present), start, keys)
         return coordinates, facts[:, MARKS : MARKS + self.width], accepted.sum()
 
 
-class ObjectArray:
-    """The scene of a block, whose step size and metric it borrows."""
+def _tuned(block: Block) -> tuple[Any, ...]:
+    metric = block.chain.metric
+    knots = metric.first_knot + metric.knot_spacing * np.arange(len(metric.precision))
+    return min(1.0, np.exp(block.chain.log_steps[LANGEVIN])), metric.feature, knots, metric.precision
 
-    def __init__(self, block: Block) -> None:
-        program, self.block = block.program, block
-        if program not in _compiled:
-            _compiled[program] = jax.jit(jax.vmap(_Sweeper(program).run, (None, None, 0, 0, 0)))
-        self.static = [jnp.asarray(array) for array in unpack(block.chain.static, program.static_inputs)]
+
+def _stacked(rows: list[Any]) -> list[Any]:
+    return [np.stack(column) for column in zip(*rows, strict=True)]
+
+
+class ObjectArray:
+    """One scene in several chains, given as their blocks, whose step sizes and metrics it borrows."""
+
+    def __init__(self, blocks: Sequence[Block]) -> None:
+        self.blocks, self.program = blocks, (program := blocks[0].program)
+        if program not in _sweepers:
+            _sweepers[program] = _Sweeper(program)
+        self.sweeper = _sweepers[program]
+        values = dict(zip(program.static_inputs, unpack(blocks[0].chain.static, program.static_inputs), strict=True))
+        self.static = [jnp.asarray(self.sweeper.widened(v, values[v])) for v in self.sweeper.static]
 
     def diffuse(self, coordinates: Any, is_present: Any, sweeps: int) -> tuple[Any, Any, Any]:
         """For (chains, slots, coordinates): the new coordinates, their marks, and each chain's accepted moves."""
-        chain, program, metric = self.block.chain, self.block.program, self.block.chain.metric
-        knots = metric.first_knot + metric.knot_spacing * np.arange(len(metric.precision))
-        tuned = min(1.0, np.exp(chain.log_steps[LANGEVIN])), metric.feature, knots, metric.precision
-        keys = jax.random.split(jax.random.key(self.block.rng.integers(2**62)), (len(coordinates), sweeps))
-        data = [*self.static, *unpack(chain.dynamic, program.dynamic_inputs)]
-        return _compiled[program](data, tuned, coordinates, is_present, keys)
+        seeds = np.array([block.rng.integers(2**62) for block in self.blocks])
+        keys = jax.vmap(lambda seed: jax.random.split(jax.random.key(seed), sweeps))(seeds)
+        dynamic = _stacked([unpack(block.chain.dynamic, self.program.dynamic_inputs) for block in self.blocks])
+        tuned = _stacked([_tuned(block) for block in self.blocks])
+        return self.sweeper.run_chains(self.static, dynamic, tuned, coordinates, is_present, keys)
 
     def advance(self, sweeps: int) -> None:
-        block, chain = self.block, self.block.chain
-        block.visit(0)
-        if chain.count:
-            slots = np.arange(block.capacity)
-            coordinates = chain.coordinates[chain.order[slots % chain.count]]
-            marks = self.diffuse(coordinates[None], slots[None] < chain.count, sweeps)[1]
-            block.put(np.asarray(marks)[0, : chain.count])
+        slots, rows = np.arange(self.blocks[0].capacity), []
+        for block in self.blocks:
             block.visit(0)
+            chain = block.chain
+            rows.append((chain.coordinates[chain.order[slots % max(1, chain.count)]], slots < chain.count))
+        coordinates, is_present = _stacked(rows)
+        for block, marks in zip(self.blocks, np.asarray(self.diffuse(coordinates, is_present, sweeps)[1]), strict=True):
+            block.put(marks[: block.chain.count])

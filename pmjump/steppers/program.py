@@ -118,6 +118,11 @@ class Program:
         return self._evaluators[1](None, *point) if self.chart and self.chart.parameters else []
 
     @property
+    def suits_object_array(self) -> bool:
+        """Whether it is a scene whose density is differentiable terms for single objects and pairs."""
+        return self.prior is not None and self.has_gradient and {"whole", "term"}.isdisjoint(self.pieces)
+
+    @property
     def prior_follows_point(self) -> bool:
         return bool(self.chart and set(self.value_variables).intersection(ancestors(self.chart.parameters)))
 

@@ -33,6 +33,10 @@ _CARRIED = (
 )
 
 
+# The new values of a step's variables, and the statistics in the order of STATISTICS.
+type Outcome = tuple[dict[str, NDArray], list[float]]
+
+
 class ChainSampler:
     def __init__(
         self,
@@ -42,11 +46,16 @@ class ChainSampler:
         point: Mapping[str, NDArray],
         rng: np.random.Generator,
         tuning_draws: int,
+        sibling: "ChainSampler | None" = None,
     ) -> None:
+        """A `sibling` is another chain on the same data, which lends what it has worked out from them."""
         vector = layout.join(point)
         self.views = {name: vector[span].reshape(layout.shapes[name]) for name, span in layout.slices.items()}
         self.rounds = _ROUNDS if len(programs) > 1 else 1
-        self.blocks = [Block(program, settings, layout, vector, rng) for program in programs]
+        self.blocks: list[Block] = [
+            Block(program, settings, layout, vector, rng, sibling.blocks[number].data if sibling else None)
+            for number, program in enumerate(programs)
+        ]
         self.owned = [
             name for name, view in self.views.items() if any(np.shares_memory(view, b.value) for b in self.blocks)
         ]
@@ -67,15 +76,16 @@ class ChainSampler:
         for block in self.blocks:
             kinds = len(block.chain.proposed)
             block.chain.proposed, block.chain.accepted = self.counters[0, :kinds], self.counters[1, :kinds]
-        self.arrays = []
-        if settings.on_device:
-            from pmjump.steppers.object_array import ObjectArray  # JAX takes a second to import.
-
-            self.arrays = [ObjectArray(block) for block in self.blocks if block.program.prior is not None]
+        self.on_device = settings.on_device
         self.is_first, self.is_tuning = True, tuning_draws > 0
 
-    def draw(self, point: Mapping[str, NDArray], tune: bool) -> tuple[dict[str, NDArray], list[float]]:
-        """The new values of this step's variables, and the statistics in the order of STATISTICS."""
+    def draw(self, point: Mapping[str, NDArray], tune: bool) -> Outcome:
+        """Without the object array, which `Ensemble` adds."""
+        self.move(point, tune)
+        return self.conclude()
+
+    def move(self, point: Mapping[str, NDArray], tune: bool) -> None:
+        """The loop's part of a draw."""
         if not self.is_first:
             for name, view in self.views.items():
                 view[...] = point[name]
@@ -90,9 +100,9 @@ class ChainSampler:
                 tuner.block.visit(-(-tuner.attempts // self.rounds))
             for tuner in self.tuners if self.is_tuning else ():
                 tuner.note()
-        for array in self.arrays:
-            array.advance(_SWEEPS_ON_DEVICE)
-        if self.arrays:
+
+    def conclude(self) -> Outcome:
+        if self.on_device:
             self.blocks[-1].visit(0)
         trips = [self._temper(tempering, tuner) for tempering, tuner in self.temperings]
         last = self.blocks[-1].chain
@@ -135,3 +145,22 @@ class ChainSampler:
                 f"Tuning found no value of {last.program.name!r} with a finite log density. Look for NaN or "
                 "impossible values in the data, and for constraints that no scene meets."
             )
+
+
+class Ensemble:
+    """Chains that draw in step, so that one call of the object array serves them all."""
+
+    def __init__(self, chains: Sequence[ChainSampler]) -> None:
+        self.chains, self.arrays = chains, []
+        if chains[0].on_device:
+            from pmjump.steppers.object_array import ObjectArray  # JAX takes a second to import.
+
+            scenes = zip(*(chain.blocks for chain in chains), strict=True)
+            self.arrays = [ObjectArray(blocks) for blocks in scenes if blocks[0].program.suits_object_array]
+
+    def draw(self, points: Sequence[Mapping[str, NDArray]], tune: bool) -> list[Outcome]:
+        for chain, point in zip(self.chains, points, strict=True):
+            chain.move(point, tune)
+        for array in self.arrays:
+            array.advance(_SWEEPS_ON_DEVICE)
+        return [chain.conclude() for chain in self.chains]

@@ -1,5 +1,6 @@
 """`JumpDiffusion` and `Langevin`: the loop as PyMC step methods."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
@@ -24,9 +25,13 @@ from pmjump.steppers.jump_check import check_jump
 from pmjump.steppers.order_check import require_symmetry
 from pmjump.steppers.program import PointLayout, scene_program, variables_program
 from pmjump.steppers.resuming import Draw, Store, run_chain
-from pmjump.steppers.sampler import STATISTICS, ChainSampler
+from pmjump.steppers.sampler import STATISTICS, ChainSampler, Ensemble
 from pmjump.steppers.settings import Diffusion, Settings
 from pmjump.steppers.suggestions import suggested_births, suggested_jumps
+
+_log = logging.getLogger("pymc")
+
+type Point = Mapping[str, NDArray]
 
 
 @dataclass_state
@@ -54,7 +59,7 @@ class CompiledStep(BlockedStep):
         model = pm.modelcontext(model)
         self.vars = model.value_vars if variables is None else get_value_vars_from_user_vars(variables, model)
         self.settings, self.rng, self.tune, self.tuning_draws = settings, get_random_generator(rng), True, 0
-        self.sampler: ChainSampler | None = None
+        self.ensemble: Ensemble | None = None
         self.description = repr((settings, births and births.names, len(jumps)))
         scenes = [rv for rv in map(model.values_to_rvs.get, self.vars) if isinstance(rv.owner.op, SceneRV)]
         ordinary = [value for value in self.vars if model.values_to_rvs[value] not in scenes]
@@ -81,16 +86,28 @@ class CompiledStep(BlockedStep):
             block = Block(program, settings, self.layout, self.layout.join(point), np.random.default_rng(0))
             block.visit(0)
             require_symmetry(block)
+            if settings.on_device and program.prior is not None and not program.suits_object_array:
+                _log.info(f"The objects of {program.name!r} do not act singly or in pairs, so they move on the CPU.")
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
-        self.tune, self.tuning_draws, self.sampler = tune > 0, tune, None
+        self.tune, self.tuning_draws, self.ensemble = tune > 0, tune, None
+
+    def _ensemble(self, points: Sequence[Point], seeds: Sequence[Any], tune: int, moves: int | None = None) -> Ensemble:
+        settings, chains = replace(self.settings, moves=moves or self.settings.moves), list[ChainSampler]()
+        for point, seed in zip(points, seeds, strict=True):
+            rng = np.random.default_rng(seed)
+            chains.append(ChainSampler(self.programs, settings, self.layout, point, rng, tune, *chains[:1]))
+        return Ensemble(chains)
+
+    def _draw(self, ensemble: Ensemble, points: Sequence[Point], tune: bool) -> list[Draw]:
+        outcomes = ensemble.draw(points, tune)
+        return [(changed, dict(zip(self.stats_dtypes_shapes, values, strict=False))) for changed, values in outcomes]
 
     def step(self, point: dict[str, NDArray]) -> tuple[dict[str, NDArray], list[dict[str, Any]]]:
-        if self.sampler is None:
-            self.sampler = ChainSampler(self.programs, self.settings, self.layout, point, self.rng, self.tuning_draws)
-        changed, statistics = self.sampler.draw(point, self.tune)
-        return {**point, **changed}, [dict(zip(self.stats_dtypes_shapes, statistics, strict=False))]
+        self.ensemble = self.ensemble or self._ensemble([point], [self.rng], self.tuning_draws)
+        [(changed, statistics)] = self._draw(self.ensemble, [point], self.tune)
+        return {**point, **changed}, [statistics]
 
     def iterate(
         self,
@@ -106,17 +123,22 @@ class CompiledStep(BlockedStep):
 
         It reads the model's `pm.Data` afresh and compiles nothing, so one step can serve many data sets.
         """
-        settings = replace(self.settings, moves=moves or self.settings.moves)
-        sampler = ChainSampler(self.programs, settings, self.layout, point, np.random.default_rng(seed), tune)
+        ensemble = self._ensemble([point], [seed], tune, moves)
+        [chain] = ensemble.chains
+        yield from run_chain(
+            lambda index: self._draw(ensemble, [chain.views], index < tune)[0], tune + draws, chain.state, store
+        )
 
-        def advance(index: int) -> Draw:
-            changed, statistics = sampler.draw(sampler.views, index < tune)
-            return changed, dict(zip(self.stats_dtypes_shapes, statistics, strict=False))
-
-        yield from run_chain(advance, tune + draws, sampler.state, store)
+    def iterate_together(
+        self, points: Sequence[Point], *, tune: int, draws: int, seeds: Sequence[Any], moves: int | None = None
+    ) -> Iterator[list[Draw]]:
+        """As `iterate`, for a chain from each point at once. On JAX, one call of the object array moves them all."""
+        ensemble = self._ensemble(points, seeds, tune, moves)
+        for index in range(tune + draws):
+            yield self._draw(ensemble, [chain.views for chain in ensemble.chains], index < tune)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"sampler": None}
+        return vars(self) | {"ensemble": None}
 
     @classmethod
     def _progressbar_config(cls, n_chains: int = 1) -> tuple[list[Any], dict[str, list[float]]]:
@@ -175,7 +197,8 @@ class JumpDiffusion(CompiledStep):
     temperature
         If given, each draw also tries a tempered transition, which divides the log likelihood by up to this.
     compile_kwargs
-        With ``{"mode": "JAX"}``, each draw ends with ten sweeps of the virtual object array on JAX's device.
+        With ``{"mode": "JAX"}``, which ``pm.sample(backend="jax")`` passes, each draw ends with ten sweeps of the
+        virtual object array on JAX's device, for each scene whose density is terms for single objects and pairs.
     """
 
     name = "jump"

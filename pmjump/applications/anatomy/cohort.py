@@ -1,6 +1,5 @@
 """`register` on files, for one patient or many."""
 
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -14,15 +13,15 @@ from numpy.typing import NDArray
 from pmjump.applications.anatomy.overview import write_overview
 from pmjump.applications.anatomy.register import checked_pairs, register
 from pmjump.applications.anatomy.registration import Registration
-from pmjump.applications.jobs import KEPT, run_jobs
+from pmjump.applications.jobs import Job, run_jobs
 from pmjump.applications.progress import Progress, silent
 from pmjump.applications.workers import Workers
 from pmjump.io.folders import output_names
 from pmjump.io.landmarks import AXES, read_landmarks
 from pmjump.io.netcdf import write_tree
-from pmjump.io.record import RECORD, RunFolder, digest_of_arrays
+from pmjump.io.record import RunFolder, digest_of_arrays
 from pmjump.io.scans import Scan, read_scan
-from pmjump.io.tables import replace_rows, require_columns, write_table
+from pmjump.io.tables import SharedTable, require_columns, write_table
 
 _STEMS = (
     *("displacement", "inverse_displacement", "warped", "labels", "landmarks", "probabilities", "uncertainty"),
@@ -40,7 +39,7 @@ def _rounded(values: NDArray, step: float) -> NDArray:
 def _alike(path: Path, scan: Scan, is_labels: bool = False) -> NDArray:
     """The pixels of a file that must lie on the grid of `scan`."""
     other = read_scan(path, is_labels)
-    is_placed = other.suffix.startswith(".nii") and scan.suffix.startswith(".nii")
+    is_placed = other.is_nifti and scan.is_nifti
     if other.pixels.shape[1:] != scan.pixels.shape[1:] or (
         is_placed and not np.allclose(other.world, scan.world, atol=1e-3)
     ):
@@ -94,8 +93,8 @@ class Cohort:
             "patient_affine": patient.affine,
         }
 
-    def _task(self, name: str, path: Path, settings: dict[str, Any]) -> tuple[Any, ...] | None:
-        """The arguments of `_register_file`, or None if the results are there already."""
+    def _job(self, name: str, path: Path, settings: dict[str, Any]) -> Job | None:
+        """None if the results are there already."""
         patient = read_scan(path)
         arguments = self._arguments(patient)
         digest = digest_of_arrays(
@@ -106,24 +105,17 @@ class Cohort:
             checked_pairs(**arguments)
         except ValueError as error:
             raise ValueError(f"{self.strata[0][0]} onto {path}: {error}") from error
-        folder = RunFolder(self._folder(name), _STEMS, self.overwrite)
+        folder = self._folder(name)
         extras = (self.landmarks, self.patient_landmarks, self.mask)
         files = [file for group in (*self.strata, self.patients, extras, *self.channels) for file in group if file]
-        if folder.finished(digest, settings):
+        if folder.is_finished(digest, settings):
             return None
         folder.require_room(digest, files)
-        return (
-            folder,
-            name,
-            digest,
-            arguments,
-            settings,
-            patient,
-            list(zip((file.name for file, _ in self.strata), self._templates, strict=True)),
-        )
+        templates = [(file.name, scan) for (file, _), scan in zip(self.strata, self._templates, strict=True)]
+        return Job(partial(_register_file, folder, name, digest, arguments, settings, patient, templates))
 
-    def _folder(self, name: str) -> Path:
-        return (self.out / name if len(self.patients) > 1 else self.out).absolute()
+    def _folder(self, name: str) -> RunFolder:
+        return RunFolder((self.out / name if len(self.patients) > 1 else self.out).absolute(), _STEMS, self.overwrite)
 
     def run(
         self, workers: Workers, progress: Progress = silent, **settings: Any
@@ -133,15 +125,17 @@ class Cohort:
         names = output_names(paths)
         if len(self.patients) > 1:
             require_columns(self.out / "volumes.csv", ("patient", "label", "volume"))
-        named, prepare = dict(zip(names, paths, strict=True)), partial(self._task, settings=settings)
-        for name, outcome in run_jobs(named, prepare, _register_file, workers, progress):
-            if isinstance(outcome, Exception):
-                yield name, outcome
-                continue
-            if len(self.patients) > 1 and (volumes := self._folder(name) / "volumes.csv").exists():
-                replace_rows(self.out / "volumes.csv", "patient", name, pd.read_csv(volumes).drop(columns="patient"))
-            for number, line in enumerate(json.loads((self._folder(name) / RECORD).read_bytes())["notes"]):
-                yield name, line + KEPT * (outcome == KEPT and not number)
+        named, prepare = dict(zip(names, paths, strict=True)), partial(self._job, settings=settings)
+        with SharedTable(self.out / "volumes.csv", "patient") as table:
+            for name, outcome in run_jobs(named, prepare, workers, progress):
+                if isinstance(outcome, Exception):
+                    yield name, outcome
+                    continue
+                folder = self._folder(name)
+                if len(self.patients) > 1 and folder.file("volumes.csv").exists():
+                    table.put(name, pd.read_csv(folder.file("volumes.csv")).drop(columns="patient"))
+                headline, *notes = folder.record()["notes"]
+                yield from ((name, line) for line in (headline + outcome, *notes))
 
 
 def _register_file(
@@ -169,7 +163,7 @@ def _register_file(
 
 
 def _unit(scan: Scan) -> str:
-    return "mm" if scan.pixel_size or scan.suffix.startswith(".nii") else "pixels"
+    return "mm" if scan.pixel_size or scan.is_nifti else "pixels"
 
 
 def _write(file: Any, result: Registration, name: str, patient: Scan, template: Scan) -> None:

@@ -16,6 +16,7 @@ from pmjump.distributions.fields import LaplacianField
 from pmjump.distributions.grid import Grid
 from pmjump.distributions.groups import Calibration, Rotation, Scaling, Shear, Translation
 from pmjump.distributions.sensors import ContrastSensor
+from pmjump.steppers.backends import Backend, compile_kwargs
 from pmjump.steppers.cascade.step import Cascade
 from pmjump.steppers.cascade.target import Point, at_any_scale, resized
 
@@ -27,7 +28,7 @@ _LANDMARK_ERROR = 0.5
 
 
 class AnatomyModel:
-    def __init__(self, ndim: int, backend: str) -> None:
+    def __init__(self, ndim: int, backend: Backend) -> None:
         self.ndim, self.grid = ndim, Grid((8,) * ndim, resizable=True)
         grid, image, points = self.grid, np.zeros((1, *(8,) * ndim), np.float32), np.zeros((0, ndim))
         with pm.Model() as self.model:
@@ -48,7 +49,7 @@ class AnatomyModel:
             # A matched landmark cannot be met more closely than the nodes of a coarse scale are spaced.
             matched = deformation(pm.Data("patient_landmarks", points))
             pm.Normal("landmarks", matched, _LANDMARK_ERROR * grid.scale, observed=pm.Data("matches", points))
-            self.step = Cascade(search=False, leaps=32, compile_kwargs={"mode": backend.upper()})
+            self.step = Cascade(search=False, leaps=32, compile_kwargs=compile_kwargs(backend))
         targets = pt.fmatrix()
         nodes, inverse = self.model.replace_rvs_by_values([deformation.nodes, deformation.inverse(targets)])
         self._nodes = at_any_scale(self.model.value_vars, [nodes])

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pmjump.io.scans import LARGEST_SCAN, MOST_CHANNELS
+from pmjump.io.formats import MOST_CHANNELS
+from pmjump.io.scans import LARGEST_SCAN
 from pmjump.ops.lattice import Lattice
 
 _MOST_LABELS = 4096

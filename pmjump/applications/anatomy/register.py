@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +15,9 @@ from pmjump.applications.anatomy.registration import Registration
 from pmjump.applications.anatomy.spread import DEFAULT_DRAWS, MOST_DRAWS, Spread
 from pmjump.applications.anatomy.variation import Variation
 from pmjump.applications.progress import Progress, silent
-from pmjump.io.checkpoint import Checkpoint
-from pmjump.io.record import digest_of_arrays
+from pmjump.io.record import checkpoint_for
 from pmjump.ops.lattice import enlarged
+from pmjump.steppers.backends import Backend
 from pmjump.steppers.cascade.step import one_thread
 from pmjump.steppers.cascade.target import leading
 
@@ -68,7 +68,7 @@ def register(
     draws: int | None = None,
     variation: Variation | None = None,
     seed: int = 0,
-    backend: Literal["numba", "jax"] = "numba",
+    backend: Backend = "numba",
     checkpoint: str | Path | None = None,
     progress: Progress = silent,
 ) -> Registration:
@@ -109,8 +109,6 @@ def register(
     """
     if draws is not None and not 0 <= draws <= MOST_DRAWS:
         raise ValueError(f"draws must be from 0 to {MOST_DRAWS}, not {draws}.")
-    if backend not in ("numba", "jax"):
-        raise ValueError(f"backend must be 'numba' or 'jax', not {backend!r}.")
     pairs = checked_pairs(
         template,
         patient,
@@ -135,8 +133,7 @@ def register(
         fit = fits[np.argmax(log_densities)]
         positions = unfolded(enlarged(fit.nodes(1.0), fit.pair.patient.shape))
         draws = DEFAULT_DRAWS[len(positions)] if draws is None else draws
-        key = digest_of_arrays([positions, fit.pair.patient.normalised, seed, draws]) if checkpoint and draws else ""
-        store = Checkpoint(Path(checkpoint, key)) if checkpoint else None
+        store = checkpoint_for(checkpoint if draws else None, positions, fit.pair.patient.normalised, seed, draws)
         spread = Spread(fit, positions, draws, seed, store, progress) if draws else None
     return Registration(positions, log_densities, fit, spread, channel_axis)
 

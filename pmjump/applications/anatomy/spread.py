@@ -1,6 +1,7 @@
 """Posterior draws about the best estimate, and what they say of each point and structure."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,8 @@ from pmjump.applications.anatomy.fitting import Fit
 from pmjump.applications.anatomy.pair import transformed
 from pmjump.applications.anatomy.tally import Tally
 from pmjump.applications.anatomy.unresolved import unresolved_error
+from pmjump.applications.chains import by_chain, kept_draws, stored_tree
 from pmjump.applications.progress import Progress
-from pmjump.io.archive import FORMAT_VERSION
 from pmjump.io.checkpoint import Checkpoint
 from pmjump.ops.lattice import enlarged
 from pmjump.steppers.cascade.search import Search
@@ -46,7 +47,6 @@ class Spread:
     def __init__(
         self, fit: Fit, positions: NDArray, draws: int, seed: int, store: Checkpoint | None, progress: Progress
     ) -> None:
-        self.store = store
         self.fit, self.draws, ndim, pixels = fit, draws, len(positions), positions[0].size
         self.scale = max(2.0, (pixels / max(_MOST_PIXELS[ndim], pixels / 128)) ** (1 / ndim))
         self.finest = max(_FINEST_MODES, 2.5 * self.scale)
@@ -63,7 +63,9 @@ class Spread:
         self.records: list[Point] = []
         self.statistics: list[dict[str, float]] = []
         volumes, squares = [], 0.0
-        for change, shift in zip(self._changes(chain_seeds, progress), shifts.random(CHAINS * draws), strict=True):
+        for change, shift in zip(
+            self._changes(chain_seeds, store, progress), shifts.random(CHAINS * draws), strict=True
+        ):
             squares = squares + change[:, None] * change
             if self.tally:
                 moved = enlarged(change, positions.shape[1:])
@@ -73,55 +75,43 @@ class Spread:
         self.covariance = np.asarray(squares) / (CHAINS * draws)
         self.volumes = np.reshape(volumes, (CHAINS, draws, -1))
 
-    def _changes(self, seeds: list[np.random.SeedSequence], progress: Progress) -> Iterator[NDArray]:
+    def _changes(self, seeds: list[Any], store: Checkpoint | None, progress: Progress) -> Iterator[NDArray]:
         """How each draw's map differs from the mode of the model that is sampled."""
         fit, model = self.fit, self.fit.model
         model.set(temperature=fit.data.get("temperature", 1.0) / (_EVIDENCE[model.ndim] * self.scale**2))
         search = Search(fit.search.target, fit.search.values, fit.search.steps)
         search.polish(self.scale)
-        self.mode, tune = search.values, _TUNE[model.ndim]
+        self.mode = search.values
         centre, local = model.nodes(self.mode, self.scale), self.mode["local"].copy()
         linear = fit.pair.placement * np.append(np.ones(model.ndim), 0)
         sampled = leading((model.ndim, *model.grid.level(self.finest).nodes.shape))
-        for number, seed in enumerate(seeds):
-            chain = model.step.iterate(
-                self.mode,
-                tune=tune,
-                draws=self.draws,
-                seed=seed,
-                scale=self.scale,
-                finest=self.finest,
-                store=self.store and self.store.part(f"chain-{number}"),
-            )
-            for draw, (point, statistics) in enumerate(chain):
-                progress("drawing deformations", (number + draw / (tune + self.draws)) / CHAINS)
-                if draw >= tune:
-                    self.records.append(point | {"local": point["local"].astype(np.float32)})
-                    local[sampled] = point["local"]
-                    self.statistics.append(statistics)
-                    yield transformed(linear, model.nodes(point | {"local": local}, self.scale) - centre)
+        options: Any = {"tune": _TUNE[model.ndim], "draws": self.draws, "scale": self.scale, "finest": self.finest}
+        starts = [self.mode] * CHAINS
+        for point, statistics in kept_draws(
+            model.step, starts, seeds, store, "drawing deformations", progress, **options
+        ):
+            self.records.append(point | {"local": point["local"].astype(np.float32)})
+            self.statistics.append(statistics)
+            local[sampled] = point["local"]
+            yield transformed(linear, model.nodes(point | {"local": local}, self.scale) - centre)
 
     def tree(self) -> xr.DataTree:
         """The groups' values and the structures' volumes in each draw, with the best estimate beside them."""
-
-        def by_chain(name: str, values: object) -> xr.DataArray:
-            array = np.asarray(values)
-            dims = ("chain", "draw", *(f"{name}_dim_{axis}" for axis in range(array.ndim - 1)))
-            return xr.DataArray(array.reshape(CHAINS, self.draws, *array.shape[1:]), dims=dims)
 
         def point(values: Point) -> xr.Dataset:
             dims = {name: [f"{name}_dim_{axis}" for axis in range(value.ndim)] for name, value in values.items()}
             return xr.Dataset({name: (dims[name], value.astype(np.float32)) for name, value in values.items()})
 
-        pair, coords = self.fit.original, {"chain": np.arange(CHAINS), "draw": np.arange(self.draws)}
-        drawn = xr.Dataset({name: by_chain(name, [r[name] for r in self.records]) for name in self.mode}, coords)
+        pair, drawn = self.fit.original, by_chain(CHAINS, {name: [r[name] for r in self.records] for name in self.mode})
         if self.tally:
             is_structure = self.tally.structures != 0
             drawn["volume"] = ("chain", "draw", "label"), self.volumes[..., is_structure] * pair.patient.voxel_volume
             drawn = drawn.assign_coords(label=self.tally.structures[is_structure].astype(np.int64))
-        statistics = {name: by_chain(name, column) for name, column in pd.DataFrame(self.statistics).items()}
-        record = {"pmjump_format": FORMAT_VERSION, "scale": self.scale, "finest": self.finest}
-        record |= {"shape": pair.lattice.shape, "spacing": pair.lattice.spacing, "placement": pair.placement.ravel()}
-        groups = {"posterior": drawn, "sample_stats": xr.Dataset(statistics, coords)}
-        groups |= {"best": point(self.fit.search.values), "sampled_mode": point(self.mode)}
-        return xr.DataTree.from_dict({"/": xr.Dataset(attrs=record), **groups})
+        grid = {"shape": pair.lattice.shape, "spacing": pair.lattice.spacing, "placement": pair.placement.ravel()}
+        return stored_tree(
+            {"scale": self.scale, "finest": self.finest} | grid,
+            posterior=drawn,
+            sample_stats=by_chain(CHAINS, dict(pd.DataFrame(self.statistics).items())),
+            best=point(self.fit.search.values),
+            sampled_mode=point(self.mode),
+        )

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
-from pmjump.applications.jobs import KEPT, run_jobs
+from pmjump.applications.jobs import Job, run_jobs
 from pmjump.applications.micrographs.model import MicrographModel
 from pmjump.applications.micrographs.results import ResultFolder
 from pmjump.applications.micrographs.segment import checked_lazily, segment
@@ -15,9 +16,10 @@ from pmjump.applications.micrographs.survey import is_large
 from pmjump.applications.micrographs.train import train
 from pmjump.applications.progress import Progress, silent
 from pmjump.applications.workers import Workers
+from pmjump.io.checkpoint import Checkpoint
 from pmjump.io.folders import companion, images_in, named_images, required_companion, without_companions
 from pmjump.io.images import Choice, Image, read_classes, read_image, read_labels, read_probability
-from pmjump.io.record import digest_of_arrays
+from pmjump.io.record import UNFINISHED, digest_of_arrays
 
 
 def labelled_images(folder: Path, role: str, out: Path, overwrite: bool) -> tuple[dict[Path, Path], list[Path]]:
@@ -29,6 +31,10 @@ def labelled_images(folder: Path, role: str, out: Path, overwrite: bool) -> tupl
         raise FileNotFoundError(f"{folder} holds no image NAME.png or NAME.tif with a file NAME_{role}.* beside it.")
     out.parent.mkdir(parents=True, exist_ok=True)
     return {path: labels for path, labels in found.items() if labels}, [path for path in found if not found[path]]
+
+
+def unfinished_model(out: Path) -> Checkpoint:
+    return Checkpoint(out.with_name(f"{UNFINISHED}-{out.name}"))
 
 
 def train_folder(
@@ -53,9 +59,11 @@ def train_folder(
         classes=[read_classes(required_companion(path, "classes")) for path in labelled] if has_classes else None,
         pixel_size=[image.pixel_size if pixel_size is None else pixel_size for image in images],
         names=[str(path) for path in labelled],
+        checkpoint=unfinished_model(out).folder,
         **options,
     )
     model.save(out)
+    unfinished_model(out).clear()
     return model, list(labelled), unlabelled
 
 
@@ -81,8 +89,8 @@ class Batch:
     choice: Choice
     options: Mapping[str, Any]
 
-    def _task(self, name: str, path: Path) -> tuple[Any, ...] | None:
-        """The arguments of `_segment_file`, or None if the results are there already."""
+    def _job(self, name: str, path: Path) -> Job | None:
+        """None if the results are there already."""
         image, model = read_image(path, self.choice), self.model
         given = _map_beside(path) if model is not None and model.kind == "given" else None
         checked_lazily(image.pixels, given, model, str(path))
@@ -95,15 +103,12 @@ class Batch:
         if self.out.is_finished(name, image.pixels, settings):
             return None
         self.out.require_room(name, image.pixels)
-        return self.out, name, image, given, model, settings
+        return Job(partial(_segment_file, self.out, name, image, given, model, settings), is_large(image.pixels.shape))
 
     def run(self, workers: Workers, progress: Progress = silent) -> Iterator[tuple[str, str | Exception]]:
         """Yield each image's name, and its headline or what went wrong with it."""
         paths = named_images(self.inputs)
         self.out.require_tables()
-
-        def is_shared(task: tuple[Any, ...]) -> bool:
-            return is_large(task[2].pixels.shape)
-
-        for name, outcome in run_jobs(paths, self._task, _segment_file, workers, progress, is_shared):
-            yield name, outcome if isinstance(outcome, Exception) else self.out.enter(name) + KEPT * (outcome == KEPT)
+        with self.out.tables() as enter:
+            for name, outcome in run_jobs(paths, self._job, workers, progress):
+                yield name, outcome if isinstance(outcome, Exception) else enter(name) + outcome

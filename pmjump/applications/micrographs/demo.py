@@ -62,5 +62,6 @@ def demo(out: str | Path | None = None, *, seed: int = 0, progress: Progress = s
         results[name] = segment(image, case_model, seed=seed, progress=report)
         if folder:
             folder.write(stored, image, results[name], {"seed": seed})
-            folder.enter(stored)
+            with folder.tables() as enter:
+                enter(stored)
     return results

@@ -6,17 +6,17 @@ from skimage.transform import resize, resize_local_mean
 
 from pmjump.distributions.evidence import require_image
 from pmjump.distributions.textures import require_probabilities
+from pmjump.io.formats import MOST_CHANNELS
 
 # A scale that differs by less than this is left alone.
 _SAME_SCALE = 0.05
 _LARGEST_ZOOM = 100
 _LARGEST_WHOLE = 4096 * 4096
-_MOST_CHANNELS = 8
 _NEAR_NOISE = 12.0
 
 
 def channels_of(image: ArrayLike) -> int:
-    return np.shape(image)[2] if np.ndim(image) == 3 and np.shape(image)[2] <= _MOST_CHANNELS else 1
+    return np.shape(image)[2] if np.ndim(image) == 3 and np.shape(image)[2] <= MOST_CHANNELS else 1
 
 
 def checked(image: ArrayLike, channels: int, name: str) -> NDArray:

@@ -1,8 +1,8 @@
 """`train_membranes` and `trace`: membranes as a scene of ribbons."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import count
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,15 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
 import pmjump as pj
+from pmjump.applications.chains import kept_draws
 from pmjump.applications.micrographs import intensity
+from pmjump.applications.micrographs.lessons import Lessons
+from pmjump.applications.micrographs.model import training_settings
 from pmjump.applications.micrographs.skeleton import branches, centre_lines
 from pmjump.applications.progress import Progress, silent
 from pmjump.distributions.network_texture import DEFAULT_STEPS, NetworkTraining
 from pmjump.io.archive import read_archive, write_archive
+from pmjump.io.record import checkpoint_for, digest_of_arrays
 
 _WIDTH, _ARC_LENGTH, _MOST_ARCS, _TURNING = 4.0, 5.0, 12, 0.35
 # A network that is unsure of a line's place spreads its probability, so a ribbon pays from a third on.
@@ -26,15 +30,23 @@ _CHAINS, _TUNE, _DRAWS, _MOVES_PER_RIBBON = 2, 12, 16, 20
 
 @dataclass(frozen=True, eq=False)
 class MembraneModel:
-    """A network that finds a band around membranes' centre lines, and the scale of brightness that it expects."""
+    """What `train_membranes` returns and `trace` takes.
+
+    It holds a network that finds a band around membranes' centre lines, the scale of brightness that this expects, and
+    the `settings` that it was trained with.
+    """
 
     network: pj.NetworkTexture
     least_contrast: NDArray
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of_arrays([self.least_contrast, *(array for _, array in sorted(self.network.weights.items()))])
 
     def save(self, path: str | Path) -> None:
-        write_archive(
-            Path(path), {"kind": "membranes"}, {"least_contrast": self.least_contrast, **self.network.weights}
-        )
+        arrays = {"least_contrast": self.least_contrast, **self.network.weights}
+        write_archive(Path(path), {"kind": "membranes", "settings": self.settings}, arrays)
 
     @classmethod
     def load(cls, path: str | Path) -> "MembraneModel":
@@ -42,7 +54,7 @@ class MembraneModel:
         if header["kind"] != "membranes":
             raise ValueError(f"{path} is a model of objects, for pmjump segment. Train with --membranes for this.")
         least_contrast = arrays.pop("least_contrast")
-        return cls(pj.NetworkTexture(arrays), least_contrast)
+        return cls(pj.NetworkTexture(arrays), least_contrast, header.get("settings", {}))
 
     def band(self, image: ArrayLike) -> NDArray:
         """Each pixel's probability of lying within half a ribbon's width of a centre line."""
@@ -72,9 +84,13 @@ def train_membranes(
     steps: int = DEFAULT_STEPS,
     names: Sequence[str] | None = None,
     seed: int = 0,
+    checkpoint: str | Path | None = None,
     progress: Progress = silent,
 ) -> MembraneModel:
-    """Learn from masks that are positive on membranes, as lines or bands, and negative where unlabelled."""
+    """Learn from masks that are positive on membranes, as lines or bands, and negative where unlabelled.
+
+    The other arguments are those of `train`.
+    """
     if not len(images) or len(images) != len(masks):
         raise ValueError("Give a list of images and an equally long list of membrane masks.")
     channels, pixels, bands = intensity.channels_of(images[0]), [], []
@@ -86,11 +102,11 @@ def train_membranes(
         bands.append(np.where(mask < 0, -1, near & (mask > 0).any()))
     if not any(band.max() > 0 for band in bands):
         raise ValueError("The masks mark no membrane. They must be positive on membranes.")
-    least_contrast, taken = intensity.least_contrast(pixels), count(1)
+    least_contrast = intensity.least_contrast(pixels)
     pixels = [intensity.normalised(x, least_contrast) for x in pixels]
-    training = NetworkTraining(channels, steps, seed)
-    network = training.advance(pixels, bands, steps, lambda: progress("training", next(taken) / steps))
-    return MembraneModel(network, least_contrast)
+    store = checkpoint_for(checkpoint, steps, seed, *pixels, *bands)
+    network = Lessons(NetworkTraining(channels, steps, seed), store, progress).until(steps, pixels, bands)
+    return MembraneModel(network, least_contrast, training_settings(len(images), seed, steps))
 
 
 def _start(band: NDArray, level: float) -> dict[str, NDArray]:
@@ -105,39 +121,46 @@ def _start(band: NDArray, level: float) -> dict[str, NDArray]:
     return {"path": np.reshape(paths, (-1, _MOST_ARCS + 1, 2)), "arcs": np.array(arcs)}
 
 
-def trace(image: ArrayLike, model: MembraneModel, *, seed: Any = 0, progress: Progress = silent) -> Membranes:
-    """Find the membranes in an image at the scale of the training images."""
-    band = model.band(image)
+@cache
+def _ribbons(capacity: int) -> tuple[Any, Any]:
+    """The model and its step. An image is data, so that one compiled model serves a batch."""
+    with pm.Model(model=None) as model:
+        frame, mean, band = pm.Data("frame", np.full(2, 8.0)), pm.Data("mean", 1.0), pm.Data("pixels", np.zeros((8, 8)))
+        path = pj.OpenCurve.dist(
+            frame, arc_length=_ARC_LENGTH, width=_WIDTH, turning=_TURNING, most_arcs=_MOST_ARCS, margin=_WIDTH
+        )
+        marks = {"path": path, "arcs": pm.DiscreteUniform.dist(1, _MOST_ARCS)}
+        scene = pj.Scene("membranes", count=pm.Poisson.dist(mean), marks=marks, max_count=capacity)
+        texture = pj.GivenTexture()
+        pj.GibbsTexture("band", scene, texture, temperature=_TEMPERATURE, offset=_OFFSET, overlap=1, observed=band)
+        return model, pj.JumpDiffusion([scene], initial_point={"membranes": scene.pack(**_start(np.zeros((8, 8)), 1))})
+
+
+def trace(
+    image: ArrayLike,
+    model: MembraneModel,
+    *,
+    seed: Any = 0,
+    checkpoint: str | Path | None = None,
+    progress: Progress = silent,
+) -> Membranes:
+    """Find the membranes in an image at the scale of the training images.
+
+    The chains stream to the folder `checkpoint`, if there is one, and the same call goes on from there.
+    """
+    band, rngs = model.band(image), np.random.default_rng(seed).spawn(_CHAINS)
     starts = [_start(band, level) for level in np.linspace(0.3, 0.45, _CHAINS)]
     ribbons = 10 + max(len(start["arcs"]) for start in starts)
-    with pm.Model(model=None):
-        frame, mean = pm.Data("frame", np.array(band.shape, dtype=float)), pm.Data("mean", float(ribbons))
-        shape: dict[str, Any] = {
-            "arc_length": _ARC_LENGTH,
-            "width": _WIDTH,
-            "turning": _TURNING,
-            "most_arcs": _MOST_ARCS,
-        }
-        marks = {
-            "path": pj.OpenCurve.dist(frame, margin=_WIDTH, **shape),
-            "arcs": pm.DiscreteUniform.dist(1, _MOST_ARCS),
-        }
-        scene = pj.Scene(
-            "membranes", count=pm.Poisson.dist(mean), marks=marks, max_count=1 << (3 * ribbons).bit_length()
-        )
-        pj.GibbsTexture(
-            "band", scene, pj.GivenTexture(), temperature=_TEMPERATURE, offset=_OFFSET, overlap=1, observed=band
-        )
-        step = pj.JumpDiffusion([scene], initial_point={"membranes": scene.pack(**starts[0])})
+    built, step = _ribbons(1 << (3 * ribbons).bit_length())
+    pm.set_data({"frame": np.array(band.shape, dtype=float), "mean": float(ribbons), "pixels": band}, model=built)
+    scene, store = built["membranes"], checkpoint_for(checkpoint, band, repr(rngs[0].bit_generator.state))
+    points = [{"membranes": scene.pack(**start)} for start in starts]
+    options = {"tune": _TUNE, "draws": _DRAWS, "moves": _MOVES_PER_RIBBON * ribbons}
     draws, covered = [], np.zeros(band.shape)
-    for chain, (start, rng) in enumerate(zip(starts, np.random.default_rng(seed).spawn(_CHAINS), strict=True)):
-        first, moves = {"membranes": scene.pack(**start)}, _MOVES_PER_RIBBON * ribbons
-        for index, (point, _) in enumerate(step.iterate(first, tune=_TUNE, draws=_DRAWS, seed=rng, moves=moves)):
-            if index >= _TUNE:
-                found = scene.unpack(point["membranes"])
-                draws.append([path[: arcs + 1] for path, arcs in zip(found.path, found.arcs, strict=True)])
-                covered += _near(draws[-1], band.shape)
-            progress("sampling", (chain + (index + 1) / (_TUNE + _DRAWS)) / _CHAINS)
+    for point, _ in kept_draws(step, points, rngs, store, "sampling", progress, **options):
+        found = scene.unpack(point["membranes"])
+        draws.append([path[: arcs + 1] for path, arcs in zip(found.path, found.arcs, strict=True)])
+        covered += _near(draws[-1], band.shape)
     return Membranes(centre_lines(covered >= len(draws) / 2), covered / len(draws), draws)
 
 

@@ -1,7 +1,8 @@
 """`MicrographModel`: all that training learns, and its file."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, fields
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,6 +14,7 @@ from pmjump.applications.micrographs.calibration import Calibration
 from pmjump.applications.micrographs.sampling import SceneSampler, Weighting
 from pmjump.io.archive import read_archive, write_archive
 from pmjump.io.record import digest_of_arrays
+from pmjump.steppers.backends import Backend
 
 type TextureKind = Literal["network", "independent", "pseudolikelihood", "gaussian", "given"]
 
@@ -24,6 +26,10 @@ TEXTURES: dict[str, Any] = {
     "given": pj.GivenTexture,
 }
 _NUMBERS = ("density", "most_confidence", "zoom", "pixel_size")
+
+
+def training_settings(images: int, seed: int, steps: int | None) -> dict[str, Any]:
+    return {"pmjump": pj.__version__, "images": images, "seed": str(seed), "steps": steps and int(steps)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +52,8 @@ class MicrographModel:
         The factor that brings the training images to the scale of the texture and the template.
     pixel_size
         The width of a pixel in micrometres, if it was known.
+    settings
+        What it was trained with: pmjump's version, the number of images, the seed, and a network's steps.
     """
 
     texture: pj.Texture
@@ -57,14 +65,18 @@ class MicrographModel:
     most_confidence: float = 1.0
     zoom: float = 1.0
     pixel_size: float | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def kind(self) -> str:
         return next(kind for kind, texture in TEXTURES.items() if isinstance(self.texture, texture))
 
     @cached_property
-    def sampler(self) -> SceneSampler:
-        return SceneSampler(self.texture, self.template)
+    def _samplers(self) -> Callable[[Backend], SceneSampler]:
+        return cache(partial(SceneSampler, self.texture, self.template))
+
+    def sampler(self, backend: Backend) -> SceneSampler:
+        return self._samplers(backend)
 
     @cached_property
     def digest(self) -> str:
@@ -76,7 +88,8 @@ class MicrographModel:
         return _remembered, (self.digest, _fields(self))
 
     def save(self, path: str | Path) -> None:
-        write_archive(Path(path), *self._stored())
+        header, arrays = self._stored()
+        write_archive(Path(path), header | {"settings": self.settings}, arrays)
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
         header = {name: asdict(getattr(self, name)) for name in ("weighting", "calibration")}
@@ -97,6 +110,7 @@ class MicrographModel:
             Weighting(**header["weighting"]),
             calibration=Calibration(**header["calibration"]),
             least_contrast=parts["least_contrast"],
+            settings=header.get("settings", {}),
             **{name: header[name] for name in _NUMBERS},
         )
 

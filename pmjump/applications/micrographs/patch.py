@@ -16,6 +16,7 @@ from pmjump.applications.micrographs.sampling import LEAST_AREA, Effort
 from pmjump.applications.micrographs.unlabelled import infer_model
 from pmjump.applications.progress import Progress, silent
 from pmjump.ops.polygons import shifted
+from pmjump.steppers.backends import Backend
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Recipe:
     draws: int
     pixel_size: float | None
     diameter: float | None
+    backend: Backend
     sign: float | None = None
     zoom: float = 1.0
     low: Any = 0.0
@@ -76,12 +78,13 @@ def segment_patch(
     else:
         observed = zoomed(((pixels if probability is None else probability) - recipe.low) / recipe.span, recipe.zoom)
     effort = Effort(tune=max(Effort.tune, recipe.draws // 2), draws=recipe.draws)
-    sampled = model.sampler.run(observed, model.weighting, model.density, effort, rng, progress)
+    sampler, radius = model.sampler(recipe.backend), model.template.radius
+    sampled = sampler.run(observed, model.weighting, model.density, effort, rng, progress, radius)
     scale = np.divide(pixels.shape[:2], observed.shape[:2])
     outlines = [(shifted(one, model.calibration.boundary_shift) + 0.5) * scale - 0.5 for one in sampled.outlines]
     found = consensus(outlines, pixels.shape[:2], least_area=LEAST_AREA)
     evidence = resize(sampled.evidence, found.shape, order=1)
-    verdict = model.calibration.judge(found, evidence, model.template.radius * scale.mean())
+    verdict = model.calibration.judge(found, evidence, radius * scale.mean())
     measured = measure_draws(found, pixels, model.calibration.boundary_error * scale.mean(), pixel_size, rng)
     objects = object_table(found, verdict, measured, pixel_size)
     if model.texture.classes > 1:

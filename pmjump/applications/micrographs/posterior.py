@@ -6,33 +6,26 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from pmjump.io.archive import FORMAT_VERSION
+from pmjump.applications.chains import by_chain, in_slots, stored_tree
 
 
 def posterior_tree(
-    rows: Mapping[str, NDArray], draw: NDArray, statistics: Mapping[str, NDArray], shape: tuple[int, ...], unit: str
+    rows: Mapping[str, NDArray],
+    draw: NDArray,
+    statistics: Mapping[str, NDArray],
+    shape: tuple[int, ...],
+    pixel_size: float | None,
 ) -> xr.DataTree:
     """`rows` describe every visible outline, and `draw` says whose each is. `statistics` are (chain, draw).
 
     `objects_label` is an outline's number in the labelling, or 0 if it is not listed.
     """
     chains, length = next(iter(statistics.values())).shape
-    order, counts = np.argsort(draw, kind="stable"), np.bincount(draw, minlength=chains * length)
-    slot = np.empty_like(order)
-    slot[order] = np.arange(len(draw)) - np.repeat(counts.cumsum() - counts, counts)
-
-    def padded(values: NDArray) -> tuple[tuple[str, ...], NDArray]:
-        result = np.full((chains, length, max(1, int(counts.max())), *values.shape[1:]), np.nan, np.float32)
-        result[draw // length, draw % length, slot] = values
-        return ("chain", "draw", "slot", "vertex", "axis")[: result.ndim], result
-
-    variables = {"objects_count": (("chain", "draw"), counts.reshape(chains, length))}
-    coords = {"chain": np.arange(chains), "draw": np.arange(length)}
-    outlines = {f"objects_{name}": padded(values) for name, values in rows.items()}
-    return xr.DataTree.from_dict(
-        {
-            "/": xr.Dataset(attrs={"pmjump_format": FORMAT_VERSION, "shape": list(shape), "unit": unit}),
-            "posterior": xr.Dataset({**variables, **outlines}, coords | {"axis": ["row", "column"]}),
-            "sample_stats": xr.Dataset({name: (("chain", "draw"), x) for name, x in statistics.items()}, coords),
-        }
+    variables = {f"objects_{name}": in_slots(values, draw, chains * length) for name, values in rows.items()}
+    axes = {name: ("slot", "vertex", "axis")[: values.ndim - 1] for name, values in variables.items()}
+    drawn = by_chain(chains, {"objects_count": np.bincount(draw, minlength=chains * length)} | variables, axes)
+    return stored_tree(
+        {"shape": list(shape), "unit": "um" if pixel_size else "pixel", "pixel_size": pixel_size or 1.0},
+        posterior=drawn.assign_coords(axis=["row", "column"]),
+        sample_stats=by_chain(chains, {name: values.ravel() for name, values in statistics.items()}),
     )

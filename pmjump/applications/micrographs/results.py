@@ -1,8 +1,8 @@
 """A folder of results: the files of each image, and the tables over all of them."""
 
 from collections import Counter
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -21,7 +21,7 @@ from pmjump.io.images import UNLABELLED_16_BIT, write_tiff
 from pmjump.io.netcdf import described, write_tree
 from pmjump.io.record import UNFINISHED, digest_of_arrays, digest_of_file
 from pmjump.io.rois import write_rois
-from pmjump.io.tables import replace_rows, require_columns, write_table
+from pmjump.io.tables import SharedTable, require_columns, write_table
 
 _ENDINGS = (
     *("_labels.tif", "_probability.tif", "_restored.tif", "_objects.csv", "_explanations.csv"),
@@ -52,6 +52,10 @@ class ResultFolder:
         except OSError:
             return {}
 
+    def _digests(self, name: str) -> str:
+        """Of the files that are there, but for the one that records them."""
+        return " ".join(digest_of_file(path) for ending in _ENDINGS[:-1] if (path := self._file(name, ending)).exists())
+
     def checkpoint(self, name: str) -> Checkpoint:
         return Checkpoint(self.path / f"{UNFINISHED}-{digest_of_arrays([name])}")
 
@@ -60,8 +64,7 @@ class ResultFolder:
         record = self._record(name)
         if record.get("settings") != described(settings) or record["image_digest"] != _image_digest(image):
             return False
-        present = [path for ending in _ENDINGS[:-1] if (path := self._file(name, ending)).exists()]
-        return " ".join(map(digest_of_file, present)) == record["file_digests"]
+        return self._digests(name) == record["file_digests"]
 
     def require_tables(self) -> None:
         if self.path.exists() and not self.path.is_dir():
@@ -76,11 +79,10 @@ class ResultFolder:
         if self.overwrite or not present:
             return
         record, own = self._record(name), _image_digest(image)
+        known = record.get("file_digests", "") + record.get("replaced_digests", "")
         for ending in present:
             path = self._file(name, ending)
-            untouched = ending == ".nc" or digest_of_file(path) in record.get("file_digests", "") + record.get(
-                "replaced_digests", ""
-            )
+            untouched = ending == ".nc" or digest_of_file(path) in known
             if not untouched or record.get("image_digest") != own:
                 raise FileExistsError(
                     f"{path} would be replaced, and it is not an unedited result for this image. "
@@ -104,13 +106,12 @@ class ResultFolder:
             if animate:
                 write_animation(files["_chain.gif"], image, result)
             tree = result.posterior.copy()
-            earlier = [path for ending in _ENDINGS[:-1] if (path := self._file(name, ending)).exists()]
             tree.attrs = tree.attrs | {
                 "count_interval": [result.low, result.high],
                 "image_digest": _image_digest(image),
                 "file_digests": " ".join(map(digest_of_file, list(files.values())[:-1])),
                 # This file takes its place first, so a kill just after that must leave no file unknown.
-                "replaced_digests": " " + " ".join(map(digest_of_file, earlier)),
+                "replaced_digests": " " + self._digests(name),
             }
             packed = {
                 "/posterior": {variable: {"zlib": True, "complevel": 1} for variable in tree["posterior"].data_vars}
@@ -120,12 +121,19 @@ class ResultFolder:
             self._file(name, "_chain.gif").unlink(missing_ok=True)
         self.checkpoint(name).clear()
 
-    def enter(self, name: str) -> str:
-        """Put an image's stored results into the tables over all images, and return its headline."""
-        objects, (low, high) = pd.read_csv(self._file(name, "_objects.csv")), self._record(name)["count_interval"]
-        counts = pd.DataFrame({"count": [len(objects)], "low": [low], "high": [high]})
-        for kind, number in sorted(Counter(objects.get("class", [])).items()):
-            counts[f"class_{kind}"] = number
-        replace_rows(self.path / "counts.csv", "image", name, counts)
-        replace_rows(self.path / "objects.csv", "image", name, objects)
-        return headline(len(objects), low, high)
+    @contextmanager
+    def tables(self) -> Iterator[Callable[[str], str]]:
+        """Yield a function that puts an image's stored results into the tables over all, and returns its headline."""
+
+        def enter(name: str) -> str:
+            objects, (low, high) = pd.read_csv(self._file(name, "_objects.csv")), self._record(name)["count_interval"]
+            classes = {f"class_{kind}": number for kind, number in sorted(Counter(objects.get("class", [])).items())}
+            all_counts.put(name, pd.DataFrame([{"count": len(objects), "low": low, "high": high} | classes]))
+            all_objects.put(name, objects)
+            return headline(len(objects), low, high)
+
+        with (
+            SharedTable(self.path / "counts.csv", "image") as all_counts,
+            SharedTable(self.path / "objects.csv", "image") as all_objects,
+        ):
+            yield enter

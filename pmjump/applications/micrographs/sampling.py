@@ -1,6 +1,7 @@
 """The paper's model of a micrograph, built once and then run on any number of images."""
 
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from pmjump.applications.micrographs.starts import basins, local_radius, outline
 from pmjump.applications.progress import Progress, silent
 from pmjump.distributions.evidence import Remembered, log_ratios
 from pmjump.ops.regions import covered_pixels
+from pmjump.steppers.backends import Backend, compile_kwargs
 
 LARGEST_COUNT = 20_000
 # Outlines that cover fewer pixels of the image are not counted.
@@ -70,8 +72,8 @@ class SceneSampler:
     scene: Any
     step: Any
 
-    def __init__(self, texture: pj.Texture, template: pj.Template) -> None:
-        self.texture, self.template, self.capacity = texture, template, 0
+    def __init__(self, texture: pj.Texture, template: pj.Template, backend: Backend = "numba") -> None:
+        self.texture, self.template, self.backend, self.capacity = texture, template, backend, 0
         self.densities, self.built = Remembered(texture), dict[int, Any]()
 
     def _use(self, capacity: int, data: dict[str, Any]) -> None:
@@ -94,7 +96,7 @@ class SceneSampler:
             weighting = {name: given[name] for name in ("temperature", "offset", "smoothing")}
             pj.GibbsTexture("image", self.scene, self.densities, observed=given["pixels"], **weighting)
             empty = {"objects": self._packed(np.empty((0, self.template.vertices, 2)))}
-            self.step = pj.JumpDiffusion([self.scene], initial_point=empty)
+            self.step = pj.JumpDiffusion([self.scene], initial_point=empty, compile_kwargs=compile_kwargs(self.backend))
 
     def _packed(self, outlines: NDArray) -> NDArray:
         """Objects start in the class that the evidence under them favours."""
@@ -118,9 +120,13 @@ class SceneSampler:
         effort: Effort,
         rng: np.random.Generator,
         progress: Progress = silent,
+        radius: float | None = None,
     ) -> Draws:
-        """Sample an image with a prior of `density` objects a pixel, with more slots whenever they run out."""
-        pixels, radius, trust_dips = pixels.astype(float), self.template.radius, weighting.gulf > 0
+        """Sample an image with a prior of `density` objects a pixel, with more slots whenever they run out.
+
+        `radius` takes the place of the template's.
+        """
+        pixels, radius, trust_dips = pixels.astype(float), radius or self.template.radius, weighting.gulf > 0
         ratios, levels = self.ratios(pixels, weighting), (np.arange(effort.chains) + 0.5) / effort.chains
         labels = [basins(ratios, radius, level, trust_dips=trust_dips) for level in levels]
         starts = [outlines_of(_countable(one), self.template.vertices) for one in labels]
@@ -153,16 +159,16 @@ class SceneSampler:
         rng: np.random.Generator,
         progress: Progress,
     ) -> Draws:
-        for number, (start, seed) in enumerate(zip(starts, rng.spawn(effort.chains), strict=True)):
-            first = {"objects": self._packed(start)}
-            chain = self.step.iterate(first, tune=effort.tune, draws=effort.draws, seed=seed, moves=moves)
-            for index, (point, statistics) in enumerate(chain):
-                if index >= effort.tune:
-                    marks = self.scene.unpack(point["objects"])
-                    draws.outlines.append(marks.outline.astype(np.float32))
-                    draws.kinds.append(marks.get("kind", np.zeros(len(marks.outline), dtype=int)))
-                    draws.statistics.append(statistics)
-                progress("sampling", (number + (index + 1) / (effort.tune + effort.draws)) / effort.chains)
+        points, rows = [{"objects": self._packed(start)} for start in starts], []
+        options: Any = {"tune": effort.tune, "draws": effort.draws, "seeds": rng.spawn(effort.chains), "moves": moves}
+        for index, row in enumerate(self.step.iterate_together(points, **options)):
+            if index >= effort.tune:
+                rows.append([(self.scene.unpack(point["objects"]), statistics) for point, statistics in row])
+            progress("sampling", (index + 1) / (effort.tune + effort.draws))
+        for marks, statistics in chain.from_iterable(zip(*rows, strict=True)):
+            draws.outlines.append(marks.outline.astype(np.float32))
+            draws.kinds.append(marks.get("kind", np.zeros(len(marks.outline), dtype=int)))
+            draws.statistics.append(statistics)
         return draws
 
 

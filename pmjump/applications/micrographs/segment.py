@@ -23,7 +23,8 @@ from pmjump.applications.progress import Progress, silent
 from pmjump.applications.workers import Workers
 from pmjump.io.checkpoint import Checkpoint
 from pmjump.io.formats import require_size
-from pmjump.io.record import digest_of_arrays
+from pmjump.io.record import checkpoint_for
+from pmjump.steppers.backends import Backend
 
 # With more tiles than this, only some draws are kept, since all would not fit in memory.
 _TILES_PER_THINNING, _FEWEST_KEPT = 32, 4
@@ -84,6 +85,7 @@ def segment(
     draws: int = Effort.draws,
     seed: Any = 0,
     tile: int | None = None,
+    backend: Backend = "numba",
     workers: Workers | None = None,
     checkpoint: str | Path | None = None,
     progress: Progress = silent,
@@ -107,6 +109,8 @@ def segment(
         Draws in each of the four chains.
     tile
         The side of a tile, in pixels. By default, images above about 1,100 x 1,100 at the model's scale are tiled.
+    backend
+        With "jax", the outlines of all chains also diffuse at once on JAX's device, which is the GPU if there is one.
     workers
         `Workers` to share the tiles between; by default they are done in this process.
     checkpoint
@@ -120,17 +124,15 @@ def segment(
     if (probability is not None) != (model is not None and model.kind == "given"):
         raise ValueError("A probability map is needed with a model whose texture is 'given', and with no other.")
     pixels, given = checked_lazily(image, probability, model, "The image")
-    recipe, tiles = surveyed(Recipe(model, draws, pixel_size, diameter), pixels, given, tile)
+    recipe, tiles = surveyed(Recipe(model, draws, pixel_size, diameter, backend), pixels, given, tile)
     require_zoom(recipe.zoom)
     if len(tiles) == 1:
         patch = segment_patch(*_cut_out(pixels, given, tiles[0]), recipe, seed, progress)
     else:
         seeds = np.random.default_rng(seed).integers(2**62, size=len(tiles))
         with TemporaryDirectory(prefix="pmjump-") as scratch:
-            settings = repr((model and model.digest, draws, pixel_size, diameter, tile))
-            store = Checkpoint(
-                Path(checkpoint, digest_of_arrays([settings, seeds, pixels, given])) if checkpoint else Path(scratch)
-            )
+            settings = repr((model and model.digest, draws, pixel_size, diameter, tile, backend))
+            store = checkpoint_for(checkpoint, settings, seeds, pixels, given) or Checkpoint(Path(scratch))
             missing = [index for index in range(len(tiles)) if not store.holds(f"tile-{index}")]
             tasks = ((*_cut_out(pixels, given, tiles[index]), recipe, seeds[index]) for index in missing)
             _keep(missing, (workers or Workers(1)).map(segment_patch, tasks, len(missing)), store, progress)
@@ -138,7 +140,7 @@ def segment(
             if workers and len(tiles) > _TILES_PER_THINNING:
                 workers.rest()
             patch = stitched(tiles, lambda index: Patch.of(store.load(f"tile-{index}")), pixels.shape, thinning)
-    tree = posterior_tree(patch.rows, patch.draw, patch.statistics, pixels.shape[:2], "um" if pixel_size else "pixel")
+    tree = posterior_tree(patch.rows, patch.draw, patch.statistics, pixels.shape[:2], pixel_size)
     calibration = model.calibration if model else CALIBRATION
     interval = calibration.count_interval(
         len(patch.objects), float(patch.count_variance), tree["posterior/objects_count"].to_numpy()

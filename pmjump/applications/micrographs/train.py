@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import count
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,15 @@ from numpy.typing import ArrayLike
 
 import pmjump as pj
 from pmjump.applications.micrographs.intensity import channels_of
-from pmjump.applications.micrographs.model import TEXTURES, MicrographModel, TextureKind
+from pmjump.applications.micrographs.lessons import Lessons
+from pmjump.applications.micrographs.model import TEXTURES, MicrographModel, TextureKind, training_settings
 from pmjump.applications.micrographs.sampling import SceneSampler
 from pmjump.applications.micrographs.training_set import Tile, TrainingSet
 from pmjump.applications.micrographs.weighing import Weighing
 from pmjump.applications.progress import Progress, silent
 from pmjump.distributions.network_texture import DEFAULT_STEPS, NetworkTraining
 from pmjump.distributions.template import trace_labels
+from pmjump.io.record import checkpoint_for
 
 _HELD_BACK = 0.3
 # The share of its steps that the network takes before it sees the held-back tiles.
@@ -39,6 +41,7 @@ def train(
     steps: int = DEFAULT_STEPS,
     names: Sequence[str] | None = None,
     seed: int = 0,
+    checkpoint: str | Path | None = None,
     progress: Progress = silent,
 ) -> MicrographModel:
     """Fit the textures, the priors on shape and count, the temperature and the error bars.
@@ -61,6 +64,8 @@ def train(
         Gradient steps of the network.
     names
         What messages call the images.
+    checkpoint
+        A folder that keeps the network as it learns, from which the same call goes on.
     progress
         Called with the stage of the work and the share of it that is done.
     """
@@ -71,29 +76,24 @@ def train(
     if not all(size is None or 0 < size < np.inf for size in sizes):
         raise ValueError(f"pixel_size must be a positive number, not {pixel_size}.")
     names = names or [f"image {index}" for index in range(len(images))]
-    data, rng = (
-        TrainingSet.prepare(images, labels, probabilities, None if classes is None else list(classes), sizes, names),
-        np.random.default_rng(seed),
-    )
+    data = TrainingSet.prepare(images, labels, probabilities, None if classes is None else list(classes), sizes, names)
+    rng = np.random.default_rng(seed)
     template, tiles = _template(data), data.tiles(least=4)
     # Tiles with objects come first, since only those can be weighed.
     tiles = sorted((tiles[index] for index in rng.permutation(len(tiles))), key=lambda tile: tile.count == 0)
     if texture == "network":
         held_back = _within_budget(tiles[: max(1, round(_HELD_BACK * len(tiles)))])
-        training, taken = NetworkTraining(channels_of(images[0]), steps, seed, data.classes), count(1)
-
-        def advance(on: Sequence[Tile], number: int) -> pj.Texture:
-            return training.advance(
-                *_columns(on), number, lambda: progress("training", next(taken) / steps), [x.classes for x in on]
-            )
-
-        first_steps = round(_STEPS_WITHOUT * steps)
-        weighed = advance(tiles[len(held_back) :] or tiles, first_steps)
-        fitted = advance(data.images, steps - first_steps)
+        inputs = (array for image in data.images for array in vars(image).values())
+        training = NetworkTraining(channels_of(images[0]), steps, seed, data.classes)
+        lessons = Lessons(training, checkpoint_for(checkpoint, steps, seed, *inputs), progress)
+        weighed: pj.Texture = lessons.until(round(_STEPS_WITHOUT * steps), *_columns(tiles[len(held_back) :] or tiles))
+        fitted: pj.Texture = lessons.until(steps, *_columns(data.images))
     else:
         # These textures have too few parameters to remember an image, so nothing need be held back.
         held_back = _within_budget(tiles)
-        fitted = pj.GivenTexture(_MAP_FLOOR) if texture == "given" else TEXTURES[texture].fit(*_columns(data.images))
+        fitted = (
+            pj.GivenTexture(_MAP_FLOOR) if texture == "given" else TEXTURES[texture].fit(*_columns(data.images)[:2])
+        )
         weighed = fitted
     weighting, calibration = Weighing(SceneSampler(weighed, template), held_back, data.density, rng, progress).fit()
     if others := _within_budget(tiles[len(held_back) :]):
@@ -101,7 +101,8 @@ def train(
         shift = Weighing(SceneSampler(fitted, template), others, data.density, rng, progress).boundary_shift(weighting)
         shift = np.average([calibration.boundary_shift, shift], weights=[len(held_back), len(others)])
         calibration = replace(calibration, boundary_shift=float(shift))
-    return MicrographModel(fitted, template, weighting, data.density, calibration, **data.scaling)
+    settings = training_settings(len(images), seed, steps if texture == "network" else None)
+    return MicrographModel(fitted, template, weighting, data.density, calibration, settings=settings, **data.scaling)
 
 
 def _require_arguments(images: Any, labels: Any, texture: str, probabilities: Any, steps: int) -> None:
@@ -130,8 +131,8 @@ def _template(data: TrainingSet) -> pj.Template:
     return pj.Template.from_outlines(outlines, vertices=vertices, mirror=True)
 
 
-def _columns(tiles: Sequence[Tile]) -> tuple[list[Any], list[Any]]:
-    return [tile.pixels for tile in tiles], [tile.labels for tile in tiles]
+def _columns(tiles: Sequence[Tile]) -> tuple[list[Any], list[Any], list[Any]]:
+    return [tile.pixels for tile in tiles], [tile.labels for tile in tiles], [tile.classes for tile in tiles]
 
 
 def _within_budget(tiles: list[Tile]) -> list[Tile]:

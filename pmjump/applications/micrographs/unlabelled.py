@@ -5,6 +5,7 @@ next labelling. The last round's levels are the texture that the sampler is run 
 """
 
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,9 +18,10 @@ import pmjump as pj
 from pmjump.applications.micrographs.calibration import Calibration
 from pmjump.applications.micrographs.intensity import zoomed
 from pmjump.applications.micrographs.model import MicrographModel
-from pmjump.applications.micrographs.sampling import Weighting
+from pmjump.applications.micrographs.sampling import SceneSampler, Weighting
 from pmjump.applications.micrographs.starts import without_specks
 from pmjump.distributions.evidence import with_gulfs
+from pmjump.steppers.backends import Backend
 
 _ROUNDS = 3
 # Larger objects are shrunk to the second radius.
@@ -33,6 +35,7 @@ _LEAST_PEAK = 1.6
 _LEAST_DIP = 0.02
 _CERTAINTY = 4.0
 _RIM = 0.35
+_RADIUS_SPREAD = 0.35
 # Fitted to fluorescent nuclei.
 CALIBRATION = Calibration((1.33, 0.29, 3.55, 0.33, 1.42, 0.57, -0.64, -0.96), 0.41, dispersion=2.0)
 
@@ -54,6 +57,20 @@ class ContrastTexture(pj.Texture):
 
     def simulate(self, rng: np.random.Generator, inside: NDArray) -> NDArray:
         raise NotImplementedError("A contrast texture cannot simulate images.")
+
+
+@cache
+def _sampler(gulf_reach: int, backend: Backend) -> SceneSampler:
+    return SceneSampler(ContrastTexture(gulf_reach), pj.Template.smooth(radius_spread=_RADIUS_SPREAD), backend)
+
+
+class _InferredModel(MicrographModel):
+    """Those of different images differ in their objects' size, which is data, so they share a few samplers."""
+
+    texture: ContrastTexture
+
+    def sampler(self, backend: Backend) -> SceneSampler:
+        return _sampler(self.texture.gulf_reach, backend)
 
 
 def _blob_scale(grey: NDArray) -> tuple[float, float]:
@@ -145,17 +162,16 @@ def polarity(pixels: NDArray) -> float:
 def infer_model(pixels: NDArray, diameter: float | None, sign: float | None = None) -> tuple[MicrographModel, NDArray]:
     """The model, and what its texture observes. `sign` is +1 if objects are known to be bright, or -1 if dark."""
     grey = _grey(pixels)
-    own_sign, radius = _blob_scale(grey)
-    sign = sign or own_sign
-    zoom, radius = 1.0, diameter / 2 if diameter else radius
+    own_sign, own_radius = (sign, 0.0) if sign and diameter else _blob_scale(grey)
+    sign, zoom, radius = sign or own_sign, 1.0, diameter / 2 if diameter else own_radius
     for rounds in (_ROUNDS + 1, _ROUNDS):
         step = min(1 / zoom, _LARGEST_RADIUS / radius)
         zoom, radius = zoom * step, max(radius * step, _LEAST_RADIUS)
         relative, labels, radius = _survey(zoomed(sign * grey, zoom), radius, diameter is not None, rounds)
-    template = pj.Template.smooth(radius, radius_spread=0.35)
+    template = pj.Template.smooth(radius, radius_spread=_RADIUS_SPREAD)
     density = max(1, len(np.unique(labels)) - 1) / labels.size
     calibration = replace(CALIBRATION, boundary_shift=0.03 * radius, boundary_error=0.09 * radius)
-    model = MicrographModel(
+    model = _InferredModel(
         ContrastTexture(round(radius / 2)), template, Weighting(radius**2 / 20, size_power=1.5), density, calibration
     )
     return model, _log_odds(relative, labels)

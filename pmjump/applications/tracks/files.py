@@ -51,7 +51,7 @@ def track_file(
     templates = [Mesh.load(mesh) for mesh in meshes]
     shapes = {mesh.name: digest_of_arrays([mesh.vertices, mesh.faces]) for mesh in templates}
     described = settings | {"motion": repr(motion), "meshes": shapes}
-    if folder.finished(digest, described):
+    if folder.is_finished(digest, described):
         return pd.read_csv(out / "tracks.csv")
     folder.require_room(digest, [path, *meshes])
     pixel, aim = arrays.pop("pixel_m", None), arrays.pop("aim", None)

@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from pmjump.applications.chains import by_chain, in_slots, kept_draws, stored_tree
 from pmjump.applications.progress import Progress, silent
 from pmjump.applications.tracks.beams import Beams, beamwidths
 from pmjump.applications.tracks.candidates import marks_of
@@ -20,9 +21,8 @@ from pmjump.distributions.marks import Sampler
 from pmjump.distributions.motions import RigidBodyMotion, SmoothMotion
 from pmjump.distributions.optics import Camera, checked_frames
 from pmjump.distributions.track import Track
-from pmjump.io.archive import FORMAT_VERSION
 from pmjump.io.checkpoint import Checkpoint
-from pmjump.io.record import digest_of_arrays
+from pmjump.io.record import checkpoint_for
 from pmjump.steppers.cascade.step import one_thread
 from pmjump.steppers.step_methods import JumpDiffusion
 
@@ -130,7 +130,7 @@ def track(
         model = build(array, y, finder.noise, finder.floor, target, frames)
         settings = repr((target, draws, seed, dynamic_range_db, types, camera and (camera.pixel, camera.field)))
         inputs = y, array.elements, array.waves, images, *((camera.clouds, camera.aim) if camera else ())
-        store = Checkpoint(Path(checkpoint, digest_of_arrays([settings, *inputs]))) if checkpoint else None
+        store = checkpoint_for(checkpoint, settings, *inputs)
         points, statistics = _sample(
             model, flying(start, smooth, target) if frames else start, draws, seed, store, progress
         )
@@ -145,37 +145,23 @@ def track(
 def _sample(
     model: Any, start: dict[str, NDArray], draws: int, seed: int, store: Checkpoint | None, progress: Progress
 ) -> tuple[list[Any], pd.DataFrame]:
-    step = JumpDiffusion(
-        model=model, initial_point=(point := model.initial_point() | {"tracks": model["tracks"].pack(**start)})
-    )
-    moves, rows = _MOVES + _MOVES_PER_TRACK * len(start["first"]), []
-    for chain, chain_seed in enumerate(np.random.SeedSequence(seed).spawn(CHAINS)):
-        options: Any = {"seed": chain_seed, "moves": moves, "store": store and store.part(f"chain-{chain}")}
-        for draw, row in enumerate(step.iterate(point, tune=_TUNE, draws=draws, **options)):
-            progress("sampling", (chain + draw / (_TUNE + draws)) / CHAINS)
-            rows += [row] * (draw >= _TUNE)
+    point = model.initial_point() | {"tracks": model["tracks"].pack(**start)}
+    step, seeds = JumpDiffusion(model=model, initial_point=point), np.random.SeedSequence(seed).spawn(CHAINS)
+    options = {"tune": _TUNE, "draws": draws, "moves": _MOVES + _MOVES_PER_TRACK * len(start["first"])}
+    rows = list(kept_draws(step, [point] * CHAINS, seeds, store, "sampling", progress, **options))
     return [point for point, _ in rows], pd.DataFrame([statistics for _, statistics in rows])
 
 
 def _tree(scenes: list[dict[str, NDArray]], noise: NDArray, statistics: pd.DataFrame, target: Track) -> xr.DataTree:
-    def by_chain(values: Any, *axes: str) -> tuple[tuple[str, ...], NDArray]:
-        return ("chain", "draw", *axes), np.reshape(values, (CHAINS, -1, *np.shape(values)[1:]))
-
     counts = np.array([len(scene["first"]) for scene in scenes])
-    variables = {"tracks_count": by_chain(counts), "noise": by_chain(noise, "frequency")}
-    variables["present"] = by_chain([target.present(scene).sum(axis=0) for scene in scenes], "step")
+    variables = {"tracks_count": counts, "noise": noise, "present": [target.present(one).sum(axis=0) for one in scenes]}
+    axes, draw = {"noise": ["frequency"], "present": ["step"]}, np.repeat(np.arange(len(scenes)), counts)
     for name, mark in scenes[0].items():
-        padded = np.full((len(scenes), max(1, counts.max()), *mark.shape[1:]), np.nan, np.float32)
-        padded[np.arange(padded.shape[1]) < counts[:, None]] = np.concatenate([scene[name] for scene in scenes])
-        variables[f"tracks_{name}"] = by_chain(padded, "slot", *("knot", "channel")[: mark.ndim - 1])
-    coords = {"chain": np.arange(CHAINS), "draw": np.arange(len(scenes) // CHAINS)}
-    return xr.DataTree.from_dict(
-        {
-            "/": xr.Dataset(attrs={"pmjump_format": FORMAT_VERSION, "dt_s": target.dt, "motion": repr(target.motion)}),
-            "posterior": xr.Dataset(variables, coords),
-            "sample_stats": xr.Dataset(
-                {name: by_chain(column.to_numpy()) for name, column in statistics.items()}, coords
-            ),
-            "constant_data": xr.Dataset({"basis": (("step", "knot"), target.basis)}),
-        }
+        variables[f"tracks_{name}"] = in_slots(np.concatenate([scene[name] for scene in scenes]), draw, len(scenes))
+        axes[f"tracks_{name}"] = ["slot", "knot", "channel"][: mark.ndim]
+    return stored_tree(
+        {"dt_s": target.dt, "motion": repr(target.motion)},
+        posterior=by_chain(CHAINS, variables, axes),
+        sample_stats=by_chain(CHAINS, dict(statistics.items())),
+        constant_data=xr.Dataset({"basis": (("step", "knot"), target.basis)}),
     )

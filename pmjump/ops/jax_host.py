@@ -1,0 +1,63 @@
+"""Running a graph on the host for JAX, whose arrays cannot change their length as a scene's list of objects does."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+import pytensor
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph import Apply, FunctionGraph, Op
+from pytensor.graph.basic import Variable
+from pytensor.link.jax.dispatch import jax_funcify
+from pytensor.tensor.type import TensorType
+
+import pmjump.ops.jax_lowerings  # noqa: F401
+from pmjump.ops.graphs import substitute
+
+
+class OnHost(Op):
+    """A graph that Numba runs when JAX calls for it."""
+
+    def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
+        self.inputs = [variable.type() for variable in inputs]
+        self.outputs = substitute(outputs, dict(zip(inputs, self.inputs, strict=True)))
+        self.data = [variable if isinstance(variable, SharedVariable) else None for variable in inputs]
+
+    @cached_property
+    def function(self) -> Any:
+        return pytensor.function(self.inputs, self.outputs, mode="NUMBA", on_unused_input="ignore")
+
+    def make_node(self, *inputs: Variable) -> Apply:
+        return Apply(self, list(inputs), [output.type() for output in self.outputs])
+
+    def perform(self, node: Apply, inputs: list[Any], outputs: list[list[Any]]) -> None:
+        for storage, result in zip(outputs, self.function(*inputs), strict=True):
+            storage[0] = result
+
+
+@jax_funcify.register(OnHost)
+def _lower_on_host(op: OnHost, **kwargs: Any) -> Any:
+    def call(*inputs: Any) -> list[Any]:
+        return op.function(*map(np.array, inputs))
+
+    def run(*inputs: Any) -> Any:
+        # JAX must be told the results' shapes, which one trial on the model's data shows.
+        trial = (
+            np.zeros(value.shape, value.dtype) if shared is None else shared.get_value()
+            for value, shared in zip(inputs, op.data, strict=True)
+        )
+        results = jax.pure_callback(call, call(*trial), *inputs, vmap_method="sequential")
+        return results if len(results) > 1 else results[0]
+
+    return run
+
+
+def move_to_host_if_needed(fgraph: FunctionGraph, ops: Sequence[Op]) -> None:
+    """Unless JAX can lower all of `ops`. JAX's generators cannot go to the host."""
+    is_lowered = all(jax_funcify.dispatch(type(op)) is not jax_funcify.dispatch(Op) for op in ops)
+    if not is_lowered and all(isinstance(variable.type, TensorType) for variable in fgraph.inputs):
+        outputs = list(dict.fromkeys(output for output in fgraph.outputs if output.owner))
+        hosted = OnHost(fgraph.inputs, outputs).make_node(*fgraph.inputs).outputs
+        fgraph.replace_all(zip(outputs, hosted, strict=True))
