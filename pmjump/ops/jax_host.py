@@ -11,7 +11,6 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph import Apply, FunctionGraph, Op
 from pytensor.graph.basic import Variable
 from pytensor.link.jax.dispatch import jax_funcify
-from pytensor.tensor.type import TensorType
 
 import pmjump.ops.jax_lowerings  # noqa: F401
 from pmjump.ops.graphs import substitute
@@ -54,10 +53,6 @@ def _lower_on_host(op: OnHost, **kwargs: Any) -> Any:
     return run
 
 
-def move_to_host_if_needed(fgraph: FunctionGraph, ops: Sequence[Op]) -> None:
-    """Unless JAX can lower all of `ops`. JAX's generators cannot go to the host."""
-    is_lowered = all(jax_funcify.dispatch(type(op)) is not jax_funcify.dispatch(Op) for op in ops)
-    if not is_lowered and all(isinstance(variable.type, TensorType) for variable in fgraph.inputs):
-        outputs = list(dict.fromkeys(output for output in fgraph.outputs if output.owner))
-        hosted = OnHost(fgraph.inputs, outputs).make_node(*fgraph.inputs).outputs
-        fgraph.replace_all(zip(outputs, hosted, strict=True))
+def move_to_host(fgraph: FunctionGraph) -> None:
+    outputs = list(dict.fromkeys(output for output in fgraph.outputs if output.owner))
+    fgraph.replace_all(zip(outputs, OnHost(fgraph.inputs, outputs).make_node(*fgraph.inputs).outputs, strict=True))
