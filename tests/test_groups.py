@@ -106,6 +106,19 @@ def test_a_landmark_moves_space_by_its_greens_function(shape):
     assert np.argwhere(abs(forces) > 1e-4).tolist() == [list(point)]
 
 
+def test_a_bend_moves_the_ends_of_an_axis_against_its_middle():
+    field = velocity(pj.Bend.dist(pj.Grid((9, 13), detail=1), 1.0), np.array([[0.0, 3.0], [0.0, 0.0]]))
+    np.testing.assert_allclose(field[1], np.outer(3 * np.linspace(-1, 1, 9) ** 2 - 1, np.ones(13)), atol=1e-5)
+    assert not field[0].any()
+
+
+def test_a_calibration_scales_and_shifts_each_channel():
+    grid, template = pj.Grid((6, 7)), np.random.default_rng(0).random((2, 6, 7))
+    group = pj.Calibration.dist(grid, channels=2)
+    value, warped = drawn([group, pj.Deformation(group).warp(template)])
+    np.testing.assert_allclose(warped, (1 + value[0, :, None, None]) * template + value[1, :, None, None], atol=1e-5)
+
+
 def test_rigid_groups_act_in_the_order_given():
     grid = pj.Grid((11, 21), spacing=(2, 1))
     groups = pj.Translation.dist(grid, 1), pj.Rotation.dist(grid), pj.Scaling.dist(grid)

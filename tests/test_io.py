@@ -1,10 +1,12 @@
 """Files as users save them."""
 
+import shutil
 from pathlib import Path
 
 import imageio.v3 as iio
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 import tifffile
 import xarray as xr
@@ -88,6 +90,20 @@ def test_rows_are_added_to_a_table_that_a_spreadsheet_saved(tmp_path):
     path.write_text("image;count\n")
     with pytest.raises(ValueError, match="comma-separated"):
         require_columns(path, ["image", "count"])
+
+
+def test_a_membrane_model_of_format_1_opens():
+    model = pj.MembraneModel.load(Path(__file__).parent / "stored/format-1-membranes.model")
+    np.testing.assert_allclose(model.band(GREY), 2 / 3, rtol=1e-6)
+
+
+def test_a_run_of_format_1_opens_and_goes_on(tmp_path):
+    shutil.copytree(Path(__file__).parent / "stored/format-1-run", tmp_path / "run")
+    with pm.Model():
+        pj.Scene("s", pm.Poisson.dist(3), {"x": pm.Normal.dist()}, max_count=20)
+        drawn = pj.sample_to_disk(tmp_path / "run", 8, tune=0, chains=1).posterior["s"].to_numpy()
+    assert drawn.shape[:2] == (1, 8)
+    np.testing.assert_array_equal(drawn[0, :4], read_archive(tmp_path / "run/chain-0/draws-0.npz")[1]["v.s"])
 
 
 def test_posteriors_of_format_1_open_whole():

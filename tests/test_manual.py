@@ -1,16 +1,20 @@
 """The notebooks and the manual's examples run, with few draws; the public names are documented; imports go one way."""
 
-import ast
 import json
 import re
+from contextlib import nullcontext
+from itertools import filterfalse
 from pathlib import Path
 
 import matplotlib
 import matplotlib.pyplot as plt
+import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 
 import pmjump as pj
+from tests.manual_settings import settings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -33,18 +37,25 @@ def quick(monkeypatch, tmp_path):
     plt.close("all")
 
 
+def is_whole(example):
+    return example.startswith("import")
+
+
 def examples(page):
     return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
-def test_a_pages_examples_run(page, quick, capsys):
-    """Those that start with their imports are whole programs. The others are parts, and must name what exists."""
-    for example in examples(page):
-        assert set(re.findall(r"\bpj\.(\w+)", ast.unparse(ast.parse(example)))) <= set(pj.__all__)
-        if example.startswith("import"):
-            exec(example, {"__name__": "example"})
-            assert capsys.readouterr().out
+def test_a_pages_examples_run(page, quick, capsys, monkeypatch):
+    """Those that start with their imports are whole programs. The others run in a setting, within any model of it."""
+    for example in filter(is_whole, examples(page)):
+        exec(example, {"__name__": "example"})
+        assert capsys.readouterr().out
+    for example, setting in zip(filterfalse(is_whole, examples(page)), settings(page.name, monkeypatch), strict=True):
+        names = {"np": np, "pm": pm, "pt": pt, "pj": pj} | setting()
+        is_within = isinstance(names.get("model"), pm.Model) and "pm.Model()" not in example
+        with names["model"] if is_within else nullcontext():
+            exec(example, names)
 
 
 @pytest.mark.parametrize("notebook", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
@@ -68,7 +79,9 @@ def test_imports_point_one_way():
             for path in (ROOT / "pmjump" / package).rglob("*.py"):
                 imported = set(re.findall(r"^\s*(?:from|import) pmjump\.([a-z]\w*)", path.read_text(), re.MULTILINE))
                 assert imported <= allowed, path
-                assert package != "ops" or "import pymc" not in path.read_text(), path
+                # The public names reach every layer.
+                assert "applications" in allowed or "import pmjump as" not in path.read_text(), path
+                assert package != "ops" or not re.search(r"(from|import) pymc", path.read_text()), path
 
 
 def test_a_scene_prints_and_draws_as_one_variable():

@@ -17,11 +17,12 @@ from skimage.draw import polygon2mask
 from skimage.morphology import skeletonize
 
 import pmjump as pj
+from pmjump.applications import memory
 from pmjump.applications.micrographs import sampling
 from pmjump.applications.micrographs.demo import simulate
-from pmjump.applications.micrographs.scoring import f1_score
-from pmjump.applications.micrographs.skeleton import centre_line_f1
+from pmjump.applications.micrographs.scoring import centre_line_f1, f1_score
 from pmjump.cli.main import main
+from pmjump.io.images import read_image
 
 BRIGHT = pj.GaussianTexture(np.array([80.0, 125.0]), np.array([18.0, 18.0]), np.zeros((2, 0)))
 SHAPES = pj.Template.smooth(7.0, radius_spread=0.15)
@@ -136,6 +137,28 @@ class TestSegment:
 
 
 class TestCommands:
+    def test_any_depth_and_container_gives_the_same_objects_and_the_pixel_size(self, stored, tmp_path):
+        image = micrograph(3)[0]
+        iio.imwrite(tmp_path / "plain.png", image)
+        sized = {"imagej": True, "resolution": (4, 4), "metadata": {"unit": "um"}}
+        tifffile.imwrite(tmp_path / "deep.tif", image.astype(np.uint16) * 257, **sized)
+        np.save(tmp_path / "float.npy", image / np.float32(255))
+        out = tmp_path / "out"
+        assert run("segment", tmp_path, "--out", out, "--model", stored, "--workers", 1) == 0
+        plain, *others = (read_image(out / f"{name}_labels.tif") for name in ("plain", "deep", "float"))
+        assert [f1_score([(plain.pixels, other.pixels)]) for other in others] == [1, 1]
+        assert others[0].pixel_size == az.from_netcdf(out / "deep.nc").attrs["pixel_size"] == 0.25
+        areas = pd.read_csv(out / "objects.csv").groupby("image")["area"].sum()
+        assert 16 * areas["deep"] == pytest.approx(areas["plain"], rel=0.02)
+
+    def test_work_that_cannot_fit_in_memory_is_refused(self, folder, tmp_path, monkeypatch, capsys):
+        monkeypatch.setattr(memory, "memory_limit", lambda: 2e9)
+        assert run("segment", folder / "0.png", "--out", tmp_path, "--draws", 10**6) == 1
+        assert "fewer draws" in capsys.readouterr().err
+        for work in (pj.segment, lambda image: pj.register(image, image)):
+            with pytest.raises(MemoryError, match=r"there is 2\.0 GB"):
+                work(np.broadcast_to(np.uint8(0), (16_000, 16_000) if work is pj.segment else (380,) * 3))
+
     def test_the_files_agree(self, folder, stored, tmp_path):
         assert run("segment", *folder.glob("[01]*.png"), "--out", tmp_path, "--model", stored, "--animate") == 0
         counts = pd.read_csv(tmp_path / "counts.csv").sort_values("image")

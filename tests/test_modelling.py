@@ -126,3 +126,13 @@ def test_a_model_that_cannot_be_sampled_rightly_is_refused(reason):
     with pm.Model(), pytest.raises(ValueError, match=reason):
         REFUSED[reason]()
         pm.sample(1, tune=1, **QUIET)
+
+
+@pytest.mark.filterwarnings("ignore:No safe default transform")
+def test_a_mark_with_a_point_mass_is_refused_but_one_that_only_rounds_to_zero_is_not():
+    for mark in (pm.Censored.dist(pm.Normal.dist(), lower=0, upper=None), pm.HurdleGamma.dist(0.5, 2, 1)):
+        with pm.Model(), pytest.raises(ValueError, match="mass on the single value 0"):
+            pj.JumpDiffusion([pj.Scene("s", pm.Poisson.dist(3), {"x": mark})])
+    with pm.Model():
+        scene = pj.Scene("s", pm.Poisson.dist(3), {"x": pm.Gamma.dist(0.003, 1)})
+        assert pj.JumpDiffusion([scene], initial_point={"s": scene.pack(x=[1.0])}).programs

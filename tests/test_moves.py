@@ -47,8 +47,13 @@ class TestWindowedSignal:
     def test_birth_and_death(self, monkeypatch, options):
         check(monkeypatch, models.windowed, (BIRTH, DEATH), (LANGEVIN,), ANY, 0.2, **options)
 
-    def test_guided_births(self, monkeypatch):
-        guide = pj.Births(centre=pm.Normal.dist(3, 2))
+    @pytest.mark.parametrize(
+        "centre",
+        [pm.Normal.dist(3, 2), pm.Interpolated.dist(models.T[:16], models.Y[:16])],
+        ids=["normal", "interpolated"],
+    )
+    def test_guided_births(self, monkeypatch, centre):
+        guide = pj.Births(centre=centre)
         check(monkeypatch, models.windowed, (BIRTH, DEATH), (), ANY, 0.2, births=guide)
 
     def test_exponential_jump_times(self, monkeypatch):

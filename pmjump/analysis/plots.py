@@ -31,7 +31,7 @@ def _is_matplotlib(backend: str | None) -> bool:
 def plot_count(
     idata: Any, scene: Any = None, *, group: str = "posterior", backend: str | None = None, **pc_kwargs: Any
 ) -> Any:
-    """p(k), with whiskers of two Monte Carlo standard errors."""
+    """p(k), with whiskers of two Monte Carlo standard errors. Other keywords go to ArviZ's `PlotCollection`."""
     table, name = count_probabilities(idata, scene, group=group), SceneDraws.read(idata, scene, group).name
     collection, target, drawing = _canvas(backend, (f"number of {name}", f"{group} probability"), pc_kwargs)
     counts, (probability, error) = table.index.to_numpy(), table.to_numpy().T

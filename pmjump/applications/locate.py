@@ -23,11 +23,8 @@ def _guesses(evidence: NDArray, patch: NDArray, template: Any, rng: np.random.Ge
     stride, mean = 1 + int(np.sqrt(evidence.size / _COARSE_PIXELS)), template.mean @ [1j, 1]
     coarse = ndimage.uniform_filter(evidence, stride)[::stride, ::stride]
     size = np.sqrt(patch.sum() / pj.outline_area(template.mean))
-    centres, factors = (
-        np.array([ndimage.center_of_mass(patch)]) @ [1j, 1],
-        0.9 * size * np.exp(2j * np.pi * np.arange(_STARTS) / _STARTS),
-    )
-    centres, best = centres.repeat(_STARTS), np.empty((0, len(mean)))
+    centres = np.full(_STARTS, np.array(ndimage.center_of_mass(patch)) @ [1j, 1])
+    factors, best = 0.9 * size * np.exp(2j * np.pi * np.arange(_STARTS) / _STARTS), np.empty((0, len(mean)))
     for spread in _SPREADS:
         shapes, parent = template.draw(rng, _GUESSES) @ [1j, 1], rng.integers(len(centres), size=_GUESSES)
         shifts, changes = spread * rng.normal(size=(2, _GUESSES, 2)) @ [1j, 1]
@@ -70,11 +67,8 @@ def locate(
     # A border of background keeps the outline from leaving the frame for free.
     border = round(np.sqrt(patch.sum()))
     evidence, patch = np.pad(evidence, border, constant_values=evidence.min()), np.pad(patch, border)
-    guesses, gain, inside = (
-        _guesses(evidence, patch, template, rng),
-        np.maximum(evidence, 0).sum(),
-        special.expit(evidence),
-    )
+    guesses = _guesses(evidence, patch, template, rng)
+    gain, inside = np.maximum(evidence, 0).sum(), special.expit(evidence)
     with pm.Model(model=None):
         outline, temperature = pj.ClosedCurve.dist(evidence.shape, template), pm.Data("temperature", 1.0)
         scene = pj.Scene("shape", count=pm.DiscreteUniform.dist(1, 1), marks={"outline": outline})

@@ -81,6 +81,7 @@ def sample_to_disk(
         rows.extend(row for index, row in enumerate(zip(*running, strict=True)) if index >= tune)
     if not rows:
         raise KeyboardInterrupt("Stopped in tuning, which is saved. The same call goes on from there.")
+    # The folder may hold more draws than are asked for now.
     return _tree(model, list(zip(*rows[:draws], strict=True)))
 
 

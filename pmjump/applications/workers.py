@@ -12,6 +12,8 @@ from typing import Any, Self
 
 from threadpoolctl import threadpool_limits
 
+from pmjump.applications.memory import memory_limit
+
 # What bad input, a full disk or a full memory raise. One task's does not stop the others.
 FAILURES = (ValueError, OSError, RuntimeError, MemoryError)
 # Without this, JAX starts a thread for every core of the machine in each worker.
@@ -51,9 +53,8 @@ async def _import(module: str) -> None:
 
 def _local_count() -> int:
     from dask.system import CPU_COUNT
-    from distributed.system import MEMORY_LIMIT
 
-    return max(1, min(CPU_COUNT, int(MEMORY_LIMIT / _BYTES_PER_WORKER)))
+    return max(1, min(CPU_COUNT, int(memory_limit() / _BYTES_PER_WORKER)))
 
 
 class Workers:
@@ -129,6 +130,7 @@ class Workers:
             self.client.run(_import, module, wait=False)
 
     def runs_here(self, tasks: int) -> bool:
+        """Whether this many tasks would be done in the calling process."""
         if self.scheduler or tasks < 2:
             return not self.scheduler and self.client is None
         self.count = self.count or _local_count()

@@ -48,6 +48,7 @@ class SensorArray:
 
     @property
     def waves(self) -> NDArray:
+        """Each frequency's cycles in a unit of length, negative in the near field."""
         return (-1 if self.near_field else 1) / self.wavelengths
 
     def response(self, positions: ArrayLike) -> NDArray:

@@ -17,7 +17,7 @@ _HYPERPRIOR_DRAWS = 500
 
 
 class SceneFullError(RuntimeError):
-    """A scene needed more objects than it has slots for."""
+    """A scene needed more objects than it has slots for. Give `Scene` a larger `max_count`."""
 
 
 def count_log_probabilities(count: Formula, counts: Variable, outside: Sequence[Variable]) -> Variable:

@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 from numpy.typing import NDArray
 
 from pmjump.distributions.grid import Grid, Level
-from pmjump.distributions.groups import Action, group_variable
+from pmjump.distributions.groups import Action, group_variable, require_positive_sigma
 from pmjump.ops.lattice import wave_heights, waves
 from pmjump.ops.separable import separable
 
@@ -48,8 +48,7 @@ def _spectrum(level: Level, reach: float, power: float, smoothing: float) -> NDA
 
 
 def _spectral_variable(action: Action, sigma: Any, reach: Any, power: Any, smoothing: Any) -> Any:
-    if isinstance(sigma, int | float) and not sigma > 0:
-        raise ValueError(f"The sigma of {action.name} must be positive, not {sigma}. Leave a group out to fix it.")
+    require_positive_sigma(action, sigma)
     shape = (pt.as_tensor(0.0 if x is None else x, dtype="float64") for x in (reach, power, smoothing))
     spectrum = action.grid.derive(_spectrum, action.grid.ndim + 1, *shape, dtype="float64")
     return group_variable(action, 0.0, sigma * spectrum)

@@ -78,9 +78,11 @@ class Grid:
         self._derived: dict[Any, Any] = {}
 
     def resize(self, shape: Sequence[int], spacing: Any = 1.0, *, detail: float | None = None) -> None:
+        """Take another shape and spacing. The grid must be `resizable`."""
         self.geometry.set_value(_geometry(shape, spacing, detail))
 
     def level(self, scale: float = 1.0) -> Level:
+        """Its lattices when images are read `scale` times coarser."""
         return _level(self.geometry.data if hasattr(self.geometry, "data") else self.geometry.get_value(), scale)
 
     def scales(self) -> list[float]:
@@ -107,6 +109,7 @@ class Grid:
         return pt.shape_padright(vector.astype("float32"), self.ndim)
 
     def with_channels(self, image: Any, name: str) -> Any:
+        """`image` as (channels, *grid). An error calls it `name`."""
         image = pt.as_tensor(image)
         if image.ndim not in (self.ndim, self.ndim + 1):
             raise ValueError(f"{name} has {image.ndim} axes, but the grid has {self.ndim}. Put any channels first.")

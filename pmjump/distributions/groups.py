@@ -51,10 +51,14 @@ def action_of(variable: Any) -> Action | None:
     return op.action if isinstance(op, GroupRV) else None
 
 
-def group_variable(action: Action, mu: Any, sigma: Any, shape: tuple[int, ...] | None = None) -> Any:
-    """Without `shape`, `sigma` has the value's own."""
+def require_positive_sigma(action: Action, sigma: Any) -> None:
     if isinstance(sigma, int | float | list | tuple | np.ndarray) and not np.all(np.asarray(sigma) > 0):
         raise ValueError(f"The sigma of {action.name} must be positive, not {sigma}. Leave a group out to fix it.")
+
+
+def group_variable(action: Action, mu: Any, sigma: Any, shape: tuple[int, ...] | None = None) -> Any:
+    """Without `shape`, `sigma` has the value's own."""
+    require_positive_sigma(action, sigma)
     mu, sigma = (pt.as_tensor(x).astype("float64") for x in (mu, sigma))
     sigma = sigma if shape is None else sigma * np.ones(shape)
     return GroupRV(action)(mu, sigma, rng=pt.random.shared_rng(seed=None), return_next_rng=True)[1]

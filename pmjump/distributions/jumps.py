@@ -5,13 +5,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pmjump.distributions.births import IndependentDraws
 from pmjump.distributions.layout import Column, Layout
-from pmjump.distributions.marks import static_shape
+from pmjump.distributions.marks import static_shape, total_log_density
 from pmjump.ops.graphs import substitute
 
 LARGEST_GROUP = 4
@@ -47,7 +46,7 @@ class Direction:
     def log_density(self, values: Mapping[str, Variable]) -> Variable:
         draws = self.auxiliary
         densities = [
-            pm.logp(rv, values[name]).sum() for name, rv in zip(draws.names, draws.formula.outputs, strict=True)
+            total_log_density(rv, values[name]) for name, rv in zip(draws.names, draws.formula.outputs, strict=True)
         ]
         total = pt.add(pt.zeros(()), *densities)
         return substitute([total], dict(zip(draws.formula.captured, draws.outside, strict=True)))[0]

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,6 +18,7 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors
+from pytensor.graph.utils import MissingInputError
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.type import TensorType
 
@@ -52,6 +54,18 @@ def require_distribution(candidate: Any, role: str) -> None:
         raise TypeError(f"{role} must be a PyMC distribution such as pm.Poisson.dist(3), not {candidate!r}.")
     if candidate in model_variables():
         raise ValueError(f"{role} is the model variable {candidate.name!r}. Create it with .dist() and no name.")
+
+
+def total_log_density(distribution: Variable, value: Variable) -> Variable:
+    """`pm.logp`, summed. PyMC's own for `Interpolated` calls SciPy, which compiled code cannot."""
+    node = distribution.owner
+    if not isinstance(node.op, pm.Interpolated):
+        return pm.logp(distribution, value).sum()
+    points, heights = (parameter.ravel() for parameter in node.op.dist_params(node)[:2])
+    right = pt.clip(pt.searchsorted(points, value), 1, points.shape[0] - 1)
+    share = (value - points[right - 1]) / (points[right] - points[right - 1])
+    height = heights[right - 1] + share * (heights[right] - heights[right - 1])
+    return pt.switch((share >= 0) & (share <= 1), pt.log(height), -np.inf).sum()
 
 
 def outside_variables(outputs: Sequence[Variable]) -> list[Variable]:
@@ -107,7 +121,7 @@ class Marks:
         """The joint log density at one object's `values`."""
         # Derived on the stand-ins, where no random variable of the model can be mistaken for a mark's own.
         density = sum(
-            pm.logp(distribution, value).sum()
+            total_log_density(distribution, value)
             for distribution, value in zip(self.formula.outputs, self.formula.arguments, strict=True)
         )
         formula = Formula(self.formula.arguments, self.formula.captured, (density,))
@@ -156,14 +170,17 @@ def _mark_sampler(
     """A function (rng, size, draws of the earlier marks, outside values) that draws this mark."""
     size = pt.lscalar("size")
     batches = [pt.tensor(dtype=value.dtype, shape=(None, *value.type.shape)) for value in earlier]
+    batched = None
     if distribution not in dependents([distribution], earlier):
-        batched = change_dist_size(distribution, size, expand=True)
+        # Some, such as LKJCorr, cannot take a symbolic size.
+        with suppress(MissingInputError):
+            batched = change_dist_size(distribution, size, expand=True)
     elif isinstance(distribution.owner.op, RandomVariable):
-        batched = vectorize_graph(distribution, dict(zip(earlier, batches, strict=True)))
-    else:
         # Symbolic distributions do not vectorise reliably.
+        batched = vectorize_graph(distribution, dict(zip(earlier, batches, strict=True)))
+    if batched is None:
         one = Sampler([*earlier, *captured], [distribution])
-        return lambda rng, _, drawn, outside: [one(rng, *row, *outside)[0] for row in zip(*drawn, strict=True)]
+        return lambda rng, count, drawn, outside: [one(rng, *(x[n] for x in drawn), *outside)[0] for n in range(count)]
     many = Sampler([size, *batches, *captured], [batched])
     return lambda rng, count, drawn, outside: many(rng, count, *drawn, *outside)[0]
 

@@ -151,6 +151,7 @@ class NetworkTexture(Texture):
         return training.advance(images, [np.asarray(one, dtype=int) for one in labels], steps, lambda: None)
 
     def probabilities(self, image: NDArray) -> NDArray:
+        """(rows, columns, outputs): of background, rim and core, and then of each class if there are several."""
         from pmjump.ops import unet
 
         def squash(logits: NDArray) -> NDArray:

@@ -49,6 +49,7 @@ class Camera:
 
     @cached_property
     def clouds(self) -> NDArray:
+        """(types, points, 4): places on each surface and the area that each stands for, in pixels."""
         largest = max(mesh.cloud(1)[0, 3] for mesh in self.templates) / self.pixel**2
         points = int(np.clip(_POINTS_PER_PIXEL * largest, _FEWEST_POINTS, _MOST_POINTS))
         return np.array([mesh.cloud(points) for mesh in self.templates]) / self.pixel ** np.array([1, 1, 1, 2])

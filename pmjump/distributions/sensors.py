@@ -97,10 +97,8 @@ class _Sensor(pm.Distribution):
 
     @classmethod
     def _variable(cls, kind: Any, density: Any, grid: Grid, parameters: list[Any], mask: Any, temperature: Any) -> Any:
-        mask, temperature = (
-            pt.as_tensor(np.array(True) if mask is None else mask).astype("bool"),
-            pt.as_tensor(temperature),
-        )
+        mask = pt.as_tensor(np.array(True) if mask is None else mask).astype("bool")
+        temperature = pt.as_tensor(temperature)
         if pm.pytensorf.rvs_in_graph([mask, temperature]):
             raise ValueError("A sensor's mask and temperature must be data. They cannot be inferred.")
         grid.with_channels(parameters[0], "The expected image")
@@ -133,7 +131,10 @@ class GaussianSensor(_Sensor):
 
 
 class PoissonSensor(_Sensor):
-    """Counts of photons or decays, each Poisson with the mean `expected`, which must be positive."""
+    """Counts of photons or decays, each Poisson with the mean `expected`, which must be positive.
+
+    A pixel with count n and mean m has log density n log m - m - log n!, divided by `temperature`.
+    """
 
     @classmethod
     def dist(cls, grid: Grid, expected: Any, mask: Any = None, temperature: Any = 1.0, **size: Any) -> Any:

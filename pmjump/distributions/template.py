@@ -47,6 +47,7 @@ class Shapes(ABC):
 
     @property
     def vertices(self) -> int:
+        """The number n of an outline's vertices."""
         return len(self.mean)
 
     def draw_unconditioned(self, rng: np.random.Generator, size: int) -> NDArray:
@@ -147,6 +148,7 @@ class Template(Shapes):
 
     @cached_property
     def mean(self) -> NDArray:
+        """The unit circle, as (n, 2) vertices."""
         return _vertices(np.eye(self.vertices)[0])
 
     @cached_property

@@ -22,10 +22,12 @@ class Texture(ABC):
 
     @property
     def channels(self) -> int:
+        """Of the images that it takes."""
         return 1
 
     @property
     def classes(self) -> int:
+        """Of object that it tells apart."""
         return 1
 
     def class_evidence(self, image: NDArray) -> NDArray:
@@ -85,6 +87,7 @@ class IndependentTexture(Texture):
 
     @classmethod
     def fit(cls, images: Sequence[NDArray], labels: Sequence[NDArray], *, levels: int = 32) -> Self:
+        """From images and their labels, which are 0 outside objects and negative where unknown."""
         edges = _level_edges(images, labels, levels)
         counts = np.array([np.bincount(_levels(x, edges), minlength=len(edges) - 1) for x in _examples(images, labels)])
         shares = counts / counts.sum(axis=1, keepdims=True) + 0.01 / levels
@@ -148,10 +151,12 @@ class PseudolikelihoodTexture(Texture):
 
     @property
     def rings(self) -> int:
+        """How many rings of neighbours a pixel depends on."""
         return (self.potentials.shape[1] - 1) // self.potentials.shape[2]
 
     @classmethod
     def fit(cls, images: Sequence[NDArray], labels: Sequence[NDArray], *, levels: int = 8) -> Self:
+        """From images and their labels, which are 0 outside objects and negative where unknown."""
         edges = _level_edges(images, labels, levels)
         size, quantised = len(edges) - 1, [_levels(image, edges) for image in images]
         features = [np.dstack([x.astype(np.uint8), _ring_counts(x, size, len(_RINGS))]) for x in quantised]

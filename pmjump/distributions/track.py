@@ -16,15 +16,11 @@ from pytensor.graph.basic import Variable
 
 from pmjump.distributions.motions import Motion, SmoothMotion, log_normal
 from pmjump.distributions.python_rv import PythonRV
+from pmjump.ops.graphs import as_data
 from pmjump.ops.splines import bends_outside, extended, spline_basis
 
 MOST_KNOTS = 256
 OWN_MARKS = ("first", "last", "path")
-
-
-def _as_data(value: Any) -> Variable:
-    """Kept out of the compiled code, so that other values and lengths need no compilation of their own."""
-    return pytensor.shared(np.asarray(value, dtype=float if np.ndim(value) else None))
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +78,7 @@ class Track:
 
     @cached_property
     def basis(self) -> NDArray:
+        """(steps, knots): a path times this is the state at each step."""
         return spline_basis(self.steps, self.spacing, self.shape[0])
 
     @cached_property
@@ -93,10 +90,10 @@ class Track:
     def data(self) -> dict[str, Variable]:
         leaving, steps = 1 / (self.life or max(2, self.steps / 2)), np.arange(self.steps)
         arrivals = np.where(steps == 0, 1, leaving)
-        named = {"spacing": self.spacing, "bend": self.bend, "basis": self.basis, "steps": steps}
+        named = {"bend": self.bend, "basis": self.basis, "steps": steps}
         named |= {"arrivals": arrivals / arrivals.sum(), "log_staying": np.log1p(-leaving)}
         named |= {"leaving": np.where(steps == self.steps - 1, 1, leaving)}
-        return {name: _as_data(value) for name, value in named.items()}
+        return {name: as_data(x) for name, x in named.items()} | {"spacing": pytensor.shared(np.array(self.spacing))}
 
     def used(self, first: Any, last: Any, spacing: Any = None) -> tuple[Any, Any]:
         """The first and last knots that a life depends on."""
@@ -108,7 +105,7 @@ class Track:
         if taken := others.keys() & {*OWN_MARKS, "type"}:
             raise ValueError(f"{sorted(taken)} are a track's own marks. Give the others different names.")
         data, types = self.data, np.ones(self.types) if isinstance(self.types, int) else np.asarray(self.types, float)
-        numbers = [_as_data(number) for number in self.motion.numbers(self.spacing * self.dt)]
+        numbers = [as_data(number) for number in self.motion.numbers(self.spacing * self.dt)]
 
         def last(first: Any) -> Any:
             # A proposal may put it outside the recording, where its own prior refuses it.

@@ -26,8 +26,8 @@ def evaluate(outputs: Sequence[Variable]) -> list[Any]:
     return pytensor.function([], list(outputs), mode=INTERPRETED)() if outputs else []
 
 
-def as_data(value: float) -> Variable:
-    """A number that compiled code reads, so that another value needs no compilation of its own."""
+def as_data(value: Any) -> Variable:
+    """Floats that compiled code reads, so that other values and lengths need no compilation of their own."""
     return pytensor.shared(np.asarray(value, dtype=float))
 
 

@@ -213,7 +213,12 @@ class Overlap(GeneralisedOp):
 
 
 def overlap_area(one: Any, other: Any) -> Any:
-    """The area shared by two simple, positively oriented outlines, each a tensor of (row, column) vertices."""
+    """The area shared by two simple, positively oriented outlines, each a tensor of (row, column) vertices.
+
+    Examples
+    --------
+    >>> shared = cells.sum_pairs(lambda a, b: pj.overlap_area(a.outline, b.outline), window=pj.outline_window)
+    """
     return Overlap()(one, other)[0]
 
 

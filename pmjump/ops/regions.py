@@ -96,7 +96,12 @@ class RegionIntegral(GeneralisedOp):
 def region_integral(outline: Any, image: Any, layer: Any = None) -> Any:
     """The integral of `image`, or of ``image[layer]``, over the inside of `outline`.
 
-    The outline is evaluated on one arc for each pixel that it crosses, so the cost follows its length.
+    The outline is evaluated on one arc for each pixel that it crosses, so the cost follows its length. Its
+    vertices are (row, column) in pixels, and the gradient by them is Theorem 3's boundary integral.
+
+    Examples
+    --------
+    >>> pm.Potential("gain", cells.sum(lambda outline: pj.region_integral(outline, log_odds)))
     """
     image = pt.as_tensor(image).astype("float64")
     running = pt.concatenate([pt.zeros_like(image[..., :1]), image.cumsum(axis=-1)], axis=-1)
@@ -140,5 +145,5 @@ def covered_pixels(outlines: NDArray, shape: tuple[int, ...]) -> sparse.csr_arra
 
 
 def coverage(outlines: NDArray, shape: tuple[int, ...]) -> NDArray:
-    """How many of the outlines cover each pixel's centre."""
+    """How many of the (outlines, vertices, 2) `outlines` cover each pixel's centre, in an image of this shape."""
     return covered_pixels(outlines, shape).sum(axis=0).reshape(shape).astype(int)

@@ -26,7 +26,10 @@ def active_part(path: Any, arcs: Any) -> Any:
 
 
 def ribbon(path: Any, arcs: Any, width: Any) -> Any:
-    """Remark 4's outline of constant `width` around the first `arcs` arcs, with mitred joints."""
+    """Remark 4's outline of constant `width` around the first `arcs` arcs, with mitred joints.
+
+    `path` is a tensor of n (row, column) vertices in pixels, and the outline has 2n.
+    """
     size = path.type.shape[0]
     edges = path[1:] - path[:-1]
     normals = edges[:, ::-1] * np.array([1.0, -1.0]) / lengths(edges)[:, None]

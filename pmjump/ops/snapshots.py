@@ -70,12 +70,8 @@ def steering(elements: NDArray, positions: NDArray, wave: float) -> NDArray:
 def _inner(one: NDArray, row: int, other: NDArray, other_row: int) -> complex:
     real = imaginary = 0.0
     for element in range(one.shape[2]):
-        a, b, c, d = (
-            one[row, 0, element],
-            one[row, 1, element],
-            other[other_row, 0, element],
-            other[other_row, 1, element],
-        )
+        a, b = one[row, 0, element], one[row, 1, element]
+        c, d = other[other_row, 0, element], other[other_row, 1, element]
         real += a * c + b * d
         imaginary += a * d - b * c
     return complex(real, imaginary)
@@ -115,18 +111,11 @@ def _evaluate(
     (steps, frequencies, snapshots, _, count), most = y.shape, len(positions)
     if positions.shape != (most, steps, len(elements)) or ratios.shape != (most, steps):
         raise ValueError("The sources' positions and levels must have the snapshots' steps and the array's axes.")
-    values, by_position, by_ratio, by_noise = (
-        np.zeros(steps),
-        np.zeros(positions.shape),
-        np.zeros(ratios.shape),
-        np.zeros(frequencies),
-    )
+    values, by_noise = np.zeros(steps), np.zeros(frequencies)
+    by_position, by_ratio = np.zeros(positions.shape), np.zeros(ratios.shape)
     sources, columns, lengths = np.empty(most, np.int64), np.empty((most, 2, count)), np.empty((most, count))
-    inverse, beams, signals = (
-        np.empty((most, most), np.complex128),
-        np.empty((most, snapshots), np.complex128),
-        np.empty((most, snapshots), np.complex128),
-    )
+    beams, signals = np.empty((most, snapshots), np.complex128), np.empty((most, snapshots), np.complex128)
+    inverse = np.empty((most, most), np.complex128)
     ranges, pull = np.empty(most), np.empty((2, count))
     for step in range(steps):
         size = 0

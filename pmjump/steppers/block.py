@@ -1,6 +1,8 @@
 """One scene, or one block of ordinary variables, in one chain: the memory that the loop works on."""
 
 import ctypes
+import weakref
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -95,7 +97,8 @@ class Block:
         size = program.prior.shape[0] if program.prior else program.width
         self.value = point[program.offset : program.offset + size]
         self._error: BaseException | None = None
-        self._service = _Service(self._serve)
+        # Weakly, or a chain's large arrays would outlive it until the next collection of garbage.
+        self._service = _Service(partial(Block._serve, weakref.proxy(self)))
         self.chain = self._allocate(settings)
         self._add_pools()
 

@@ -6,14 +6,13 @@ from math import prod
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.transforms import CircularTransform, LogTransform
 from pytensor.graph.basic import Variable
 
 from pmjump.distributions.layout import Column
-from pmjump.distributions.marks import Marks, static_shape
+from pmjump.distributions.marks import Marks, static_shape, total_log_density
 from pmjump.ops.graphs import substitute
 
 # Up to here each coordinate is a scalar of its own, which PyTensor compiles without allocating arrays.
@@ -119,6 +118,6 @@ class Chart:
                 density = law.log_density_at(stand_in, value, *rv.owner.op.dist_params(rv.owner))
                 total.append(self._bind(density, placed.marks, replacements | {stand_in: placed.coordinates[name]}))
             else:
-                density = self._bind(pm.logp(rv, value).sum(), placed.marks, replacements)
+                density = self._bind(total_log_density(rv, value), placed.marks, replacements)
                 total.append(density + placed.log_jacobians[name])
         return pt.switch(placed.in_range, pt.add(*total), -np.inf) if self.periodic else pt.add(*total)

@@ -22,6 +22,7 @@ from pmjump.distributions.scene import SceneRV
 from pmjump.steppers.backends import uses_jax
 from pmjump.steppers.block import Block
 from pmjump.steppers.jump_check import check_jump
+from pmjump.steppers.mass_check import require_no_point_masses
 from pmjump.steppers.order_check import require_symmetry
 from pmjump.steppers.program import PointLayout, scene_program, variables_program
 from pmjump.steppers.resuming import Draw, Store, run_chain
@@ -84,6 +85,7 @@ class CompiledStep(BlockedStep):
         # Done here, so that faults are raised before sampling and forked chains inherit the machine code.
         for program in self.programs:
             block = Block(program, settings, self.layout, self.layout.join(point), np.random.default_rng(0))
+            require_no_point_masses(block)
             block.visit(0)
             require_symmetry(block)
             if settings.on_device and program.prior is not None and not program.suits_object_array:

@@ -1,6 +1,7 @@
 """How the intensities of two aligned images relate, and curves that make the template's like the patient's."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +22,7 @@ class Overlay:
     patient: NDArray
     visible: NDArray
 
-    @property
+    @cached_property
     def anatomy(self) -> NDArray:
         return self.visible & (self.warped.max(axis=0) > _FOREGROUND)
 

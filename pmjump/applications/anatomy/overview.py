@@ -24,10 +24,8 @@ def _views(result: Registration) -> list[Any]:
         order = np.argsort([abs(directions[:, axis]).argmax() + axis / 10 for axis in range(3)])
         cut, column, row = order[across], order[right], order[up]
         middle = round(patient.centroid[cut] + (patient.shape[cut] / 12 if across == 0 else 0))
-        flips = (
-            slice(None, None, -1 if directions[up, row] > 0 else 1),
-            slice(None, None, -1 if directions[right, column] < 0 else 1),
-        )
+        downwards, rightwards = -1 if directions[up, row] > 0 else 1, -1 if directions[right, column] < 0 else 1
+        flips = np.s_[::downwards, ::rightwards]
 
         def view(image: NDArray, axes: Any = (cut, row, column), middle: int = middle, flips: Any = flips) -> NDArray:
             return image.transpose(axes)[min(middle, image.shape[axes[0]] - 1)][flips]

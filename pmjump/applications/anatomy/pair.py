@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pmjump.applications.memory import require_memory
 from pmjump.io.formats import MOST_CHANNELS
 from pmjump.io.scans import LARGEST_SCAN
 from pmjump.ops.lattice import Lattice
 
 _MOST_LABELS = 4096
 _SAMPLE = 10_000
+_BYTES_FOR_A_VOXEL = 100
 
 
 def transformed(affine: NDArray, points: NDArray) -> NDArray:
@@ -83,9 +85,8 @@ class Subject:
 
     @cached_property
     def _stride(self) -> tuple[slice, ...]:
-        return (slice(None, None, max(1, int((np.prod(self.shape) / _SAMPLE) ** (1 / len(self.shape))))),) * len(
-            self.shape
-        )
+        step = max(1, int((np.prod(self.shape) / _SAMPLE) ** (1 / len(self.shape))))
+        return (slice(None, None, step),) * len(self.shape)
 
     @cached_property
     def normalised(self) -> NDArray:
@@ -135,6 +136,7 @@ def _require_image(role: str, image: NDArray) -> None:
         )
     if np.prod(shape) > LARGEST_SCAN[len(shape)]:
         raise ValueError(f"The {role}'s shape {shape} is past the limit of 4096² pixels or 384³ voxels. Reduce it.")
+    require_memory(_BYTES_FOR_A_VOXEL * np.prod(shape), f"A {role} of shape {shape}", "Reduce it.")
 
 
 def _require_contrast(role: str, values: NDArray) -> None:

@@ -153,9 +153,8 @@ def learn_variation(registrations: Sequence[Registration]) -> Variation:
         priors = fit.search.target.prior_spreads(1.0, fit.search.values)
         for name, total in totals.items():
             values = draws[name].to_numpy()
-            standard = (values - (start[name] if name == "translation" else 0)) / priors[name][
-                leading(values.shape[2:])
-            ]
+            centre = start[name] if name == "translation" else 0
+            standard = (values - centre) / priors[name][leading(values.shape[2:])]
             decided = np.clip(1 - standard.var(axis=(0, 1)), 0.01, 1).sum()
             total += getattr(used, name) ** 2 * np.square(standard.mean(axis=(0, 1))).sum(), decided
     return replace(used, **{name: float(np.sqrt(total[0] / total[1])) for name, total in totals.items()})

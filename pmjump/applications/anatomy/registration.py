@@ -40,6 +40,7 @@ class Registration:
 
     @property
     def template(self) -> int:
+        """The position, in the list of templates, of the one that was used."""
         return int(np.argmax(self.log_densities))
 
     @property
@@ -60,6 +61,7 @@ class Registration:
 
     @cached_property
     def labels(self) -> NDArray | None:
+        """The template's labels, carried over, if it has any."""
         labels = self.fit.original.template.labels
         return None if labels is None else maps.carried(labels, self.positions)
 

@@ -31,4 +31,5 @@ class Variation:
                 raise ValueError(f"The variation's {name} must be a positive number, not {value}.")
 
     def resolved(self, ndim: int) -> "Variation":
+        """With the default `local` for this many axes filled in."""
         return replace(self, local=self.local or {2: 2.4, 3: 0.9}[ndim])

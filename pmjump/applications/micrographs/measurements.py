@@ -7,6 +7,7 @@ from scipy import stats
 
 from pmjump.analysis.consensus import Consensus
 from pmjump.applications.micrographs.calibration import INTERVAL, Verdict
+from pmjump.applications.micrographs.starts import on_frame
 from pmjump.ops.polygons import shifted
 from pmjump.ops.regions import covered_pixels
 
@@ -46,11 +47,10 @@ def measure_draws(
 def object_table(found: Consensus, verdict: Verdict, measured: pd.DataFrame, pixel_size: float | None) -> pd.DataFrame:
     labels, numbers = verdict.labels, np.arange(1, len(verdict.listed) + 1)
     sizes = np.bincount(labels.ravel(), minlength=len(numbers) + 1)[1:]
-    frame = np.concatenate([labels[0], labels[-1], labels[:, 0], labels[:, -1]])
     table = {"label": numbers, "probability": verdict.probability[verdict.listed]}
     for name, positions in zip(("row", "column"), np.indices(labels.shape), strict=True):
         table[name] = np.bincount(labels.ravel(), positions.ravel())[1:] / sizes
-    table["touches_frame"] = np.isin(numbers, frame)
+    table["touches_frame"] = np.isin(numbers, on_frame(labels))
     groups = measured.groupby(found.candidate)
     levels = {"": 0.5, "_low": (1 - INTERVAL) / 2, "_high": (1 + INTERVAL) / 2}
     quantiles = {suffix: groups.quantile(level).loc[verdict.listed] for suffix, level in levels.items()}

@@ -41,7 +41,7 @@ def _trace_file(
     with folder.writing(digest, settings, notes=[f"{note} of membrane"]) as file:
         write_tiff(file("lines.tif"), result.centre_lines * np.uint8(255), image.pixel_size)
         write_tiff(file("probability.tif"), result.probability.astype(np.float32), image.pixel_size)
-        write_membrane_overlay(file("overlay.png"), image.pixels, result, name)
+        write_membrane_overlay(file("overlay.png"), image.pixels, result, name, image.pixel_size)
 
 
 @dataclass(frozen=True)

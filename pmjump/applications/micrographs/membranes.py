@@ -45,11 +45,13 @@ class MembraneModel:
         return digest_of_arrays([self.least_contrast, *(array for _, array in sorted(self.network.weights.items()))])
 
     def save(self, path: str | Path) -> None:
+        """Write one file, whole or not at all. It holds no pickle."""
         arrays = {"least_contrast": self.least_contrast, **self.network.weights}
         write_archive(Path(path), {"kind": "membranes", "settings": self.settings}, arrays)
 
     @classmethod
     def load(cls, path: str | Path) -> "MembraneModel":
+        """Read what `save` or `pmjump train` wrote."""
         header, arrays = read_archive(Path(path))
         if header["kind"] != "membranes":
             raise ValueError(f"{path} is a model of objects, for pmjump segment. Train with --membranes for this.")

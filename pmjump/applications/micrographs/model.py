@@ -69,6 +69,7 @@ class MicrographModel:
 
     @property
     def kind(self) -> str:
+        """The name of its texture, as `train` takes it."""
         return next(kind for kind, texture in TEXTURES.items() if isinstance(self.texture, texture))
 
     @cached_property
@@ -88,6 +89,7 @@ class MicrographModel:
         return _remembered, (self.digest, _fields(self))
 
     def save(self, path: str | Path) -> None:
+        """Write one file, whole or not at all. It holds no pickle."""
         header, arrays = self._stored()
         write_archive(Path(path), header | {"settings": self.settings}, arrays)
 
@@ -100,6 +102,7 @@ class MicrographModel:
 
     @classmethod
     def load(cls, path: str | Path) -> "MicrographModel":
+        """Read what `save` or `pmjump train` wrote."""
         header, arrays = read_archive(Path(path))
         if header["kind"] not in TEXTURES:
             raise ValueError(f"{path} is a model of {header['kind']}, for pmjump trace.")

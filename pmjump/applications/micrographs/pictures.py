@@ -1,6 +1,7 @@
 """Pictures of a segmentation: the outlines over the image, and the chain in motion."""
 
 from pathlib import Path
+from typing import Any
 
 import imageio.v3 as iio
 import numpy as np
@@ -9,6 +10,8 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
+from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 from numpy.typing import NDArray
 
 from pmjump.applications.micrographs.intensity import normalised
@@ -22,7 +25,13 @@ _FAINT_DRAWS = 8
 _FRAMES = 40
 
 
-def _canvas(image: NDArray, longest: float, margins: tuple[float, float]) -> Figure:
+def _scale_bar(axes: Any, columns: int, pixel_size: float) -> AnchoredSizeBar:
+    length = MaxNLocator(1, steps=[1, 2, 5, 10]).tick_values(0, columns * pixel_size / 8)[1]
+    label = EngFormatter("m")(length * 1e-6)
+    return AnchoredSizeBar(axes.transData, length / pixel_size, label, "lower right", size_vertical=columns / 300)
+
+
+def _canvas(image: NDArray, longest: float, margins: tuple[float, float], pixel_size: float | None) -> Figure:
     """The image, `longest` inches long, with inches of room below it and above."""
     height, width = np.maximum(longest * np.array(image.shape[:2]) / max(image.shape[:2]), (0.5, 4.5))
     total = height + sum(margins)
@@ -41,6 +50,8 @@ def _canvas(image: NDArray, longest: float, margins: tuple[float, float]) -> Fig
     )
     axes.set_axis_off()
     axes.autoscale(False)
+    if pixel_size:
+        axes.add_artist(_scale_bar(axes, image.shape[1], pixel_size))
     return figure
 
 
@@ -58,8 +69,8 @@ def _drawn(result: Segmentation) -> NDArray:
     return outlines.reshape(-1, *outlines.shape[2:])
 
 
-def write_overlay(path: Path, image: NDArray, result: Segmentation, name: str) -> None:
-    figure = _canvas(image, _inches(image), (0.7, 0.45))
+def write_overlay(path: Path, image: NDArray, result: Segmentation, name: str, pixel_size: float | None) -> None:
+    figure = _canvas(image, _inches(image), (0.7, 0.45), pixel_size)
     axes, colours, drawn = figure.axes[0], ScalarMappable(Normalize(0, 1), "spring"), _drawn(result)
     for outlines in drawn[:: -(-len(drawn) // _FAINT_DRAWS)]:
         axes.add_collection(LineCollection(_closed(outlines), colors="deepskyblue", linewidths=0.6, alpha=0.35))
@@ -75,12 +86,10 @@ def write_overlay(path: Path, image: NDArray, result: Segmentation, name: str) -
     figure.savefig(path, format="png")
 
 
-def write_membrane_overlay(path: Path, image: NDArray, result: Membranes, name: str) -> None:
-    figure = _canvas(image, _inches(image), (0, 0.45))
-    axes, paths = (
-        figure.axes[0],
-        [x[:, ::-1] for draw in result.draws[:: -(-len(result.draws) // _FAINT_DRAWS)] for x in draw],
-    )
+def write_membrane_overlay(path: Path, image: NDArray, result: Membranes, name: str, pixel_size: float | None) -> None:
+    figure = _canvas(image, _inches(image), (0, 0.45), pixel_size)
+    axes, shown = figure.axes[0], result.draws[:: -(-len(result.draws) // _FAINT_DRAWS)]
+    paths = [x[:, ::-1] for draw in shown for x in draw]
     axes.add_collection(LineCollection(paths, colors="deepskyblue", linewidths=0.8, alpha=0.35))
     axes.plot(
         *np.nonzero(result.centre_lines)[::-1],
@@ -92,8 +101,8 @@ def write_membrane_overlay(path: Path, image: NDArray, result: Membranes, name: 
     figure.savefig(path, format="png")
 
 
-def write_animation(path: Path, image: NDArray, result: Segmentation) -> None:
-    figure, drawn, frames = _canvas(image, 6, (0, 0.4)), _drawn(result), []
+def write_animation(path: Path, image: NDArray, result: Segmentation, pixel_size: float | None) -> None:
+    figure, drawn, frames = _canvas(image, 6, (0, 0.4), pixel_size), _drawn(result), []
     axes, canvas, length = figure.axes[0], FigureCanvasAgg(figure), result.posterior["posterior"].sizes["draw"]
     axes.add_collection(lines := LineCollection([], colors="yellow", linewidths=1))
     for index in range(0, len(drawn), -(-len(drawn) // _FRAMES)):

@@ -101,10 +101,10 @@ class ResultFolder:
             write_tiff(files["_restored.tif"], result.restored.astype(np.float32, copy=False), pixel_size)
             write_table(files["_objects.csv"], result.objects)
             write_table(files["_explanations.csv"], result.explanations)
-            write_overlay(files["_overlay.png"], image, result, name)
+            write_overlay(files["_overlay.png"], image, result, name, pixel_size)
             write_rois(files["_rois.zip"], result.labels)
             if animate:
-                write_animation(files["_chain.gif"], image, result)
+                write_animation(files["_chain.gif"], image, result, pixel_size)
             tree = result.posterior.copy()
             tree.attrs = tree.attrs | {
                 "count_interval": [result.low, result.high],

@@ -1,10 +1,10 @@
-"""How well one instance labelling matches another."""
+"""How well one labelling, or one set of centre lines, matches another."""
 
 from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
+from scipy import ndimage, sparse
 
 
 def matches(truth: NDArray, found: NDArray) -> NDArray:
@@ -27,3 +27,13 @@ def f1_score(pairs: Iterable[tuple[NDArray, NDArray]]) -> float:
         matched += len(matches(truth, found))
         objects += sum(int(np.count_nonzero(np.unique(labels[truth >= 0]))) for labels in (truth, found))
     return 2 * matched / objects if objects else 1.0
+
+
+def centre_line_f1(pairs: list[tuple[NDArray, NDArray]], tolerance: float = 2.0) -> float:
+    """Over (true, found) skeletons: a pixel of one counts if the other comes within `tolerance`."""
+    hits, totals = np.zeros(2), np.zeros(2)
+    for pair in pairs:
+        for side, (own, other) in enumerate((pair, pair[::-1])):
+            hits[side] += (ndimage.distance_transform_edt(~other)[own] <= tolerance).sum() if other.any() else 0
+            totals[side] += own.sum()
+    return float(2 / (totals / hits).sum()) if hits.all() else 0.0

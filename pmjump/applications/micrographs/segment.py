@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
+from pmjump.applications.memory import require_memory
 from pmjump.applications.micrographs.intensity import channels_of, checked, checked_map, require_zoom
 from pmjump.applications.micrographs.model import MicrographModel
 from pmjump.applications.micrographs.patch import Patch, Recipe, segment_patch
@@ -29,6 +30,8 @@ from pmjump.steppers.backends import Backend
 # With more tiles than this, only some draws are kept, since all would not fit in memory.
 _TILES_PER_THINNING, _FEWEST_KEPT = 32, 4
 _ROWS_CHECKED_AT_ONCE = 512
+# The least for a pixel, where objects are sparse.
+_BYTES_IN_AN_IMAGE, _BYTES_IN_A_TILE, _BYTES_FOR_A_DRAW = 20, 200, 0.5
 
 
 @dataclass(frozen=True)
@@ -64,10 +67,12 @@ class Segmentation:
 
     @property
     def count(self) -> int:
+        """The number of objects listed."""
         return len(self.objects)
 
     @property
     def headline(self) -> str:
+        """The count and its interval, in words."""
         return headline(self.count, self.low, self.high)
 
 
@@ -126,6 +131,11 @@ def segment(
     pixels, given = checked_lazily(image, probability, model, "The image")
     recipe, tiles = surveyed(Recipe(model, draws, pixel_size, diameter, backend), pixels, given, tile)
     require_zoom(recipe.zoom)
+    rows, columns = tiles[0].stop - tiles[0].start
+    need = (_BYTES_IN_A_TILE + _BYTES_FOR_A_DRAW * draws) * float(rows * columns)
+    require_memory(
+        need, f"A tile of {rows} x {columns} pixels with {draws} draws", "Use smaller tiles, or fewer draws."
+    )
     if len(tiles) == 1:
         patch = segment_patch(*_cut_out(pixels, given, tiles[0]), recipe, seed, progress)
     else:
@@ -157,6 +167,7 @@ def checked_lazily(
     pixels, given = np.asanyarray(image), None if probability is None else np.asanyarray(probability)
     channels = channels_of(pixels) if model is None or model.kind == "given" else model.texture.channels
     require_size(pixels.shape, name)
+    require_memory(_BYTES_IN_AN_IMAGE * np.prod(pixels.shape[:2]), name, "Cut it into parts.")
     if given is not None and given.shape != pixels.shape[:2]:
         raise ValueError(
             f"The map has shape {given.shape}, but the image {pixels.shape[:2]}. Give one value for each pixel."

@@ -27,13 +27,3 @@ def branches(skeleton: NDArray, least_pixels: int) -> list[NDArray]:
                 np.stack(np.unravel_index(pixels[order], piece.shape), axis=1) + np.array([box[0].start, box[1].start])
             )
     return lines
-
-
-def centre_line_f1(pairs: list[tuple[NDArray, NDArray]], tolerance: float = 2.0) -> float:
-    """Over (true, found) skeletons: a pixel of one counts if the other comes within `tolerance`."""
-    hits, totals = np.zeros(2), np.zeros(2)
-    for pair in pairs:
-        for side, (own, other) in enumerate((pair, pair[::-1])):
-            hits[side] += (ndimage.distance_transform_edt(~other)[own] <= tolerance).sum() if other.any() else 0
-            totals[side] += own.sum()
-    return float(2 / (totals / hits).sum()) if hits.all() else 0.0

@@ -44,12 +44,16 @@ def seams(labels: NDArray) -> NDArray:
     return (labels > 0) & between_objects(labels, 3)
 
 
+def on_frame(labels: NDArray) -> NDArray:
+    return np.concatenate([labels[0], labels[-1], labels[:, 0], labels[:, -1]])
+
+
 def local_radius(labels: NDArray, otherwise: float) -> NDArray:
     """For each pixel, the radius of the nearest object. A small one that the frame cuts is taken for larger."""
     if not labels.any():
         return np.full(labels.shape, otherwise)
     radii = np.sqrt(np.bincount(labels.ravel()) / np.pi)
-    cut_off = np.concatenate([labels[0], labels[-1], labels[:, 0], labels[:, -1]])
+    cut_off = on_frame(labels)
     radii[cut_off] = np.maximum(radii[cut_off], np.sqrt(otherwise * radii[cut_off]))
     nearest = ndimage.distance_transform_edt(labels == 0, return_distances=False, return_indices=True)
     return radii[labels[tuple(nearest)]]

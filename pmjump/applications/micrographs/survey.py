@@ -62,12 +62,8 @@ def surveyed(
         recipe = replace(recipe, sign=sign, diameter=diameter or 2 * model.template.radius / zoom)
     else:
         return recipe, tiles_of(image.shape, max(image.shape), 0)
-    halo = int(
-        min(
-            _LARGEST_TILE / 4,
-            max(_LEAST_HALO, 2 * model.template.radius * np.exp(2.5 * model.template.radius_spread)) / zoom,
-        )
-    )
+    largest = 2 * model.template.radius * np.exp(2.5 * model.template.radius_spread)
+    halo = int(min(_LARGEST_TILE / 4, max(_LEAST_HALO, largest) / zoom))
     side = tile or int(np.clip(_TILE / zoom, _LEAST_HALO, _LARGEST_TILE))
     is_whole = not tile and image.shape[0] * image.shape[1] <= _WHOLE_UP_TO * side**2
     return recipe, tiles_of(image.shape, max(image.shape) if is_whole else side, halo)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from pmjump.applications.micrographs.patch import Patch
+from pmjump.applications.micrographs.starts import on_frame
 
 _MOST_COVERED = 0.4
 
@@ -34,10 +35,8 @@ class Tile:
 
     def depth(self, places: NDArray) -> NDArray:
         """How far inside the core these places of the tile lie; negative outside. The image's frame is no limit."""
-        low, high = (
-            np.where(self.start < self.low, self.low, -np.inf),
-            np.where(self.high < self.stop, self.high, np.inf),
-        )
+        low = np.where(self.start < self.low, self.low, -np.inf)
+        high = np.where(self.high < self.stop, self.high, np.inf)
         return np.minimum(places + self.start + 0.5 - low, high - 0.5 - 1e-9 - places - self.start).min(axis=-1)
 
 
@@ -58,12 +57,8 @@ def _offers(
         low, high = (tile.start + [getattr(side, end) for side in box] for end in ("start", "stop"))
         is_cut = (((low == tile.start) & (low > 0)) | ((high == tile.stop) & (high < shape[:2]))).any()
         if depth >= (0 if is_cut else -tile.halo / 2):
-            yield (
-                min(depth, tile.halo) - 4 * tile.halo * is_cut,
-                label,
-                tuple(map(slice, low, high)),
-                patch.labels[box] == label,
-            )
+            priority = min(depth, tile.halo) - 4 * tile.halo * is_cut
+            yield priority, label, tuple(map(slice, low, high)), patch.labels[box] == label
 
 
 def _labelling(
@@ -88,45 +83,46 @@ def _labelling(
     return labels, numbers
 
 
+def _placed(table: pd.DataFrame, tile: Tile) -> pd.DataFrame:
+    return table.assign(row=table["row"] + tile.start[0], column=table["column"] + tile.start[1])
+
+
+def _explanations(tile: Tile, patch: Patch, number: NDArray) -> pd.DataFrame:
+    """Those of the tile's core, with the objects under their new numbers."""
+    clusters = patch.explanations[tile.depth(patch.explanations[["row", "column"]].to_numpy(float)) >= 0]
+    names = {str(old): str(new) if new > 0 else "?" for old, new in enumerate(number)}
+    renamed = [" ".join(names.get(word, word) for word in text.split()) for text in clusters["objects"]]
+    return _placed(clusters, tile).assign(objects=renamed)
+
+
+def _outlines(tile: Tile, patch: Patch, number: NDArray, thinning: int) -> tuple[dict[str, NDArray], NDArray]:
+    """The rows of the objects taken from the tile and of unlisted ones in its core, and their thinned draws."""
+    label, length = number[patch.rows["label"].astype(int)], patch.statistics["jump_logp"].shape[1]
+    chain, draw = np.divmod(patch.draw, length)
+    is_own = (label > 0) | ((label == 0) & (tile.depth(patch.rows["outline"].mean(axis=1)) >= 0))
+    is_kept, thinned = is_own & (draw % thinning == 0), chain * -(-length // thinning) + draw // thinning
+    moved = patch.rows | {"label": label, "outline": patch.rows["outline"] + tile.start.astype(np.float32)}
+    return {name: values[is_kept] for name, values in moved.items()}, thinned[is_kept]
+
+
 def stitched(tiles: Sequence[Tile], load: Callable[[int], Patch], shape: tuple[int, ...], thinning: int) -> Patch:
     """`load` reads a tile's patch, so that only one is in memory at a time. Every `thinning`-th draw is kept."""
     labels, numbers = _labelling(tiles, load, shape)
     images = {"pixel_probability": np.empty(shape[:2], np.float32), "restored": np.empty(shape, np.float32)}
-    objects, explanations, rows, draws, statistics, variance = [], [], [], [], [], 0.0
+    objects, explanations, outlines, statistics, variance = [], [], [], [], 0.0
     for index, (tile, number) in enumerate(zip(tiles, numbers, strict=True)):
         patch, core = load(index), tuple(map(slice, tile.low - tile.start, tile.high - tile.start))
         for name, image in images.items():
             image[tile.window][core] = getattr(patch, name)[core]
-        shift = {
-            axis: lambda table, axis=axis, by=by: table[axis] + by
-            for axis, by in zip(("row", "column"), tile.start, strict=True)
-        }
-        objects.append(patch.objects.assign(**shift, label=number[1:])[number[1:] > 0])
-        clusters = patch.explanations[tile.depth(patch.explanations[["row", "column"]].to_numpy(float)) >= 0]
-        names = {str(old): str(new) if new > 0 else "?" for old, new in enumerate(number)}
-        renamed = [" ".join(names.get(word, word) for word in text.split()) for text in clusters["objects"]]
-        explanations.append(clusters.assign(**shift, objects=renamed, cluster=clusters["cluster"] * len(tiles) + index))
-        variance += (
-            patch.count_variance * (1 + (number > 0).sum()) / (1 + len(patch.objects))
-            if len(patch.objects)
-            else patch.count_variance
-        )
-        label, length = number[patch.rows["label"].astype(int)], patch.statistics["jump_logp"].shape[1]
-        chain, draw = np.divmod(patch.draw, length)
-        is_kept = ((label > 0) | ((label == 0) & (tile.depth(patch.rows["outline"].mean(axis=1)) >= 0))) & (
-            draw % thinning == 0
-        )
-        moved = patch.rows | {"label": label, "outline": patch.rows["outline"] + tile.start.astype(np.float32)}
-        rows.append({name: values[is_kept] for name, values in moved.items()})
-        draws.append((chain * -(-length // thinning) + draw // thinning)[is_kept])
+        objects.append(_placed(patch.objects, tile).assign(label=number[1:])[number[1:] > 0])
+        clusters = _explanations(tile, patch, number)
+        explanations.append(clusters.assign(cluster=clusters["cluster"] * len(tiles) + index))
+        variance += patch.count_variance * (1 + (number > 0).sum()) / (1 + len(patch.objects))
+        outlines.append(_outlines(tile, patch, number, thinning))
         statistics.append({name: values[:, ::thinning] for name, values in patch.statistics.items()})
-    table, doubts = (
-        pd.concat(objects).sort_values("label", ignore_index=True),
-        pd.concat(explanations, ignore_index=True),
-    )
-    table["touches_frame"] = np.isin(
-        table["label"], np.concatenate([labels[0], labels[-1], labels[:, 0], labels[:, -1]])
-    )
+    table, (rows, draws) = pd.concat(objects).sort_values("label", ignore_index=True), zip(*outlines, strict=True)
+    table["touches_frame"] = np.isin(table["label"], on_frame(labels))
+    doubts = pd.concat(explanations, ignore_index=True)
     doubts["cluster"] = pd.factorize(doubts["cluster"])[0] + 1
     return Patch(
         labels,

@@ -38,10 +38,8 @@ class Beams:
         powers, gains = np.zeros((2, steps, len(self.responses)), np.float32)
         known = (self.array.response(positions) * np.sqrt(snr)[..., None, None]).transpose(1, 2, 3, 0)
         for step, frequency in np.ndindex(steps, frequencies):
-            columns, y = (
-                known[step, frequency][:, snr[:, step] > 0],
-                self.y[step, frequency].T / np.float32(noise[frequency] ** 0.5),
-            )
+            columns = known[step, frequency][:, snr[:, step] > 0]
+            y = self.y[step, frequency].T / np.float32(noise[frequency] ** 0.5)
             bases, heights = np.linalg.svd(columns, full_matrices=False)[:2]
             bases = (bases * heights / np.hypot(1, heights)).astype(np.complex64)
             beams = np.concatenate([y - bases @ (bases.conj().T @ y), bases], axis=1).T @ self.responses[:, frequency].T

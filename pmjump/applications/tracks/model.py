@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor
 from numpy.typing import NDArray
 
 from pmjump._scene import Scene
@@ -33,12 +32,8 @@ class Frames:
 
 def _level(name: str, typical: NDArray, samples: int) -> Any:
     """Log-normal about `typical`, within a factor of e². Its variable is in units of what the samples can tell."""
-    root = as_data(np.sqrt(samples))
-    return pm.Deterministic(
-        name,
-        pytensor.shared(typical)
-        * pm.math.exp(pm.Normal(f"{name}_z", 0, 2 * root, shape=pytensor.shared(typical).shape) / root),
-    )
+    root, centre = as_data(np.sqrt(samples)), as_data(typical)
+    return pm.Deterministic(name, centre * pm.math.exp(pm.Normal(f"{name}_z", 0, 2 * root, shape=centre.shape) / root))
 
 
 def build(array: SensorArray, y: NDArray, noise: NDArray, floor: NDArray, track: Track, frames: Frames | None) -> Any:
@@ -48,7 +43,7 @@ def build(array: SensorArray, y: NDArray, noise: NDArray, floor: NDArray, track:
         targets = Scene("tracks", pm.Poisson.dist(_EXPECTED_TRACKS), marks, max_count=2 * MOST_TRACKS).marks
         present = track.present(targets)
         snr = present * 10 ** (targets.snr_db[:, None] / 10)
-        heard = pm.Deterministic("heard", pm.math.maximum(_level("noise", noise, y[:, 0].size), pytensor.shared(floor)))
+        heard = pm.Deterministic("heard", pm.math.maximum(_level("noise", noise, y[:, 0].size), as_data(floor)))
         ArraySnapshots("y", array, track.directions(targets), snr, heard, observed=y)
         if frames:
             # The frames' borders show sky.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -120,6 +121,7 @@ class Finder:
         last = int(np.argmax(totals[1:] - np.minimum.accumulate(totals[:-1])))
         return replace(own, first=longer.first + int(totals[: last + 1].argmin()), last=longer.first + last)
 
+    @cached_property
     def _stiffness(self) -> NDArray:
         """The prior precision of a path's knots, on each axis."""
         unit, track = np.eye(self.track.shape[0]), self.track
@@ -135,22 +137,19 @@ class Finder:
             8 * np.pi**2 * snapshots * np.square(array.waves).sum() * array.elements.var(axis=0) * beam**2 / (1 + beam)
         )
         basis = self.track.basis[candidate.first : candidate.last + 1]
-        return self._stiffness() + np.multiply.outer(information, basis.T @ basis)
+        return self._stiffness + np.multiply.outer(information, basis.T @ basis)
 
     def _score(self, candidates: list[Candidate]) -> float:
         """A Laplace approximation of the log posterior probability of these tracks."""
-        y, stiffness = self.sensor[0], self._stiffness()
-        total = (
-            self._evidence(candidates).sum()
-            - (self.energies / self.noise + y[:, 0, :, 0].size * np.log(self.noise)).sum()
-        )
+        samples, stiffness = self.sensor[0][:, 0, :, 0].size, self._stiffness
+        total = self._evidence(candidates).sum() - (self.energies / self.noise + samples * np.log(self.noise)).sum()
         for own in candidates:
             freedom = (np.linalg.slogdet(self._precisions(own))[1] - np.linalg.slogdet(stiffness)[1]).sum() / 2
             total -= freedom + np.sum(own.path * (stiffness @ own.path)) / 2 + _LIFE_COST
         return total
 
     def _polished(self, candidates: list[Candidate], moving: list[int]) -> list[Candidate]:
-        stiffness, shape, steps = self._stiffness(), self.track.shape, np.ones(self.track.steps)
+        stiffness, shape, steps = self._stiffness, self.track.shape, np.ones(self.track.steps)
         roots = [np.linalg.inv(np.linalg.cholesky(self._precisions(candidates[index]))) for index in moving]
 
         def moved(vector: NDArray) -> list[Candidate]:

@@ -8,7 +8,7 @@ from pymc.step_methods.step_sizes import DualAverageAdaptation
 from scipy.linalg import solve_triangular
 
 from pmjump.steppers.backends import assigned
-from pmjump.steppers.cascade.target import Point, Stage, Subspace
+from pmjump.steppers.cascade.target import Point, Stage, Subspace, leading
 from pmjump.steppers.resuming import Carried, carried
 
 STATISTICS = ("logp", "accept", "step_size", "energy_error")
@@ -78,7 +78,7 @@ class Hamiltonian:
         rng: np.random.Generator,
     ) -> None:
         self.space, self.leaps, self.rng = Subspace(stage, values, units), leaps, rng
-        spreads = {name: stage.spreads[name][tuple(map(slice, unit.shape))] for name, unit in units.items()}
+        spreads = {name: stage.spreads[name][leading(unit.shape)] for name, unit in units.items()}
         # A group is at least as stiff as its prior.
         self.floor = np.concatenate(
             [np.ravel((u / spreads[n]) ** 2 if n in groups else 1e-3 + 0 * u) for n, u in units.items()]

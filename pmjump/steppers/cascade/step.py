@@ -129,7 +129,7 @@ class Cascade(BlockedStep):
         search = Search(self.target, point, self.steps)
         search.move_to(scale)
         moving = self.target.prior_spreads(max(scale, finest), point)
-        units = {name: np.asarray(search.unit(name)[tuple(map(slice, s.shape))]) for name, s in moving.items()}
+        units = {name: search.unit(name)[leading(s.shape)] for name, s in moving.items()}
         return Hamiltonian(search.stage, search.values, units, set(self.target.actions), self.leaps, tune, rng)
 
     def step(self, point: dict[str, NDArray]) -> tuple[dict[str, NDArray], list[dict[str, Any]]]:

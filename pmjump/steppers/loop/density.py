@@ -113,11 +113,8 @@ def score_whole(chain: Chain, members: Pointer, size: int, movable: int) -> floa
         if position < size or not is_lifted(chain, member):
             copy(at(chain.objects, rows), marks_of(chain, member), chain.width)
             rows += 1
-    piece, objects, output = (
-        chain.whole_gradient if movable else chain.whole,
-        at(chain.objects, 0),
-        at(chain.output, 0),
-    )
+    piece = chain.whole_gradient if movable else chain.whole
+    objects, output = at(chain.objects, 0), at(chain.output, 0)
     call(chain, piece, objects, objects, (rows, 0), output, len(chain.output))
     add_scaled(at(chain.mark_gradient, 0), 1.0, at(output, 1), movable * chain.width)
     return floored(output[0])
