@@ -142,3 +142,31 @@ def test_the_catalogue_recovers_probabilities_and_intervals():
         found["x_high"] - found["x"], stats.norm.ppf(0.95) * np.array([0.1, 0.2, 0.4, 0.05, 0.3]), rtol=0.2
     )
     assert pj.catalogue(tree(x=np.full((2, 10, 3), np.nan))).empty
+
+
+def test_the_catalogue_keeps_vague_objects_whole_but_makes_none_of_a_haze():
+    rng, size = np.random.default_rng(0), (2, 400)
+    certain = rng.normal([50, 120, 200, 280, 350], [0.02, 0.02, 0.02, 1, 2], (*size, 5))
+    haze = np.where(rng.random((*size, 20)) < 0.05, rng.uniform(400, 900, (*size, 20)), np.nan)
+    found = pj.catalogue(tree(x=np.concatenate([certain, haze], axis=2)))
+    np.testing.assert_allclose(found["probability"], np.ones(5), atol=0.01)
+    np.testing.assert_allclose(found["x_high"] - found["x_low"], 3.29 * certain.std(axis=(0, 1)), rtol=0.1)
+
+
+def test_the_catalogue_matches_by_whole_numbered_places_and_by_angles():
+    rng = np.random.default_rng(0)
+    times = rng.permuted(np.broadcast_to([30.0, 70.0, 110.0], (2, 200, 3)), axis=2)
+    found = pj.catalogue(tree(time=times, step=rng.normal(2, 0.1, times.shape)))
+    assert found[["probability", "time_low", "time_high"]].to_numpy().tolist() == [[1, t, t] for t in (30, 70, 110)]
+    [found] = pj.catalogue(tree(phase=rng.vonmises(3.1, 100, (2, 400, 1)))).itertuples()
+    assert (found.probability, found.phase_low, found.phase_high) == pytest.approx((1, 2.935, 3.265), abs=0.03)
+
+
+def test_a_bayes_factor_refuses_a_prior_that_does_not_state_the_odds():
+    idata = tree(x=np.where(np.random.default_rng(0).random((2, 50, 3)) < 0.5, 1.0, np.nan))
+    for prior, message in (
+        (pm.Poisson.dist(pm.Gamma.dist(2, 1)), "other random"),
+        (pm.Bernoulli.dist(0.5), "rules out"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            pj.bayes_factor(idata, 2, 1, prior=prior)

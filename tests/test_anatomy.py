@@ -1,5 +1,7 @@
 """`register`, on arrays and on files."""
 
+from pathlib import Path
+
 import arviz as az
 import imageio.v3 as iio
 import nibabel
@@ -16,6 +18,7 @@ from benchmarks.anatomy import with_skull
 from benchmarks.cascade import phantom
 from benchmarks.pairs import cases, dice, score
 from pmjump.cli.main import main
+from pmjump.io.images import write_tiff
 from pmjump.io.landmarks import read_landmarks
 
 TEMPLATE, LABELS = (np.pad(x, 8) for x in phantom((80, 72)))
@@ -184,6 +187,22 @@ def test_a_cohort_of_pictures_gets_one_table_and_keeps_other_results(tmp_path, c
         == 1
     )
     assert "is an input" in capsys.readouterr().err
+
+
+def test_a_pair_of_which_one_file_says_how_it_lies_is_refused(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    iio.imwrite("plain.png", np.uint8(255 * TEMPLATE))
+    write_tiff(Path("sized.tif"), np.float32(TEMPLATE), 0.5)
+    for name, affine in (("oriented.nii", np.eye(4)), ("bare.nii", None)):
+        nibabel.save(nibabel.Nifti1Image(np.float32(TEMPLATE), affine), name)
+    for pair, lacking in ((["sized.tif", "plain.png"], "pixel size"), (["oriented.nii", "bare.nii"], "orientation")):
+        assert main(["register", *pair, "--out", "out"]) == 1
+        assert f"patient's file states no {lacking}" in capsys.readouterr().err
+
+
+def test_a_poor_match_is_reported():
+    for patient, is_poor in ((deformed()[0], False), (np.random.default_rng(0).random(TEMPLATE.shape), True)):
+        assert any("POOR" in note for note in pj.register(TEMPLATE, patient, draws=0).notes) == is_poor
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,12 @@ def mrc(pixels):
     return lambda path: mrcfile.write(path, pixels, voxel_size=2500.0)
 
 
+def series(path):
+    with tifffile.TiffWriter(path) as file:
+        for pixels in (OTHER, GREY, GREY[::4, ::4]):
+            file.write(pixels)
+
+
 def nifti(path):
     image = nibabel.Nifti1Image(GREY[..., None], np.diag([0.25, 0.25, 1, 1]))
     image.header.set_xyzt_units("micron")
@@ -87,6 +93,8 @@ FORMS = {
         tiff(STACK.swapaxes(0, 1), metadata={"axes": "CZYX", "PhysicalSizeX": 0.25, "PhysicalSizeY": 0.25}),
         0.25,
     ),
+    "72 dpi.tif": (tiff(GREY, resolution=(28.346, 28.346), resolutionunit="centimeter"), None),
+    "series and thumbnail.tif": (series, None),
     "float.mrc": (mrc(GREY.astype("f")), 0.25),
     "stack.MRC": (mrc(STACK[:, 1].astype(np.int16)), 0.25),
     "gatan.dm3": (digital_micrograph(3), 0.25),

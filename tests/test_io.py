@@ -15,7 +15,8 @@ import pmjump as pj
 from pmjump.io.archive import read_archive, write_archive
 from pmjump.io.atomic import replacing
 from pmjump.io.images import Choice, read_image, read_labels
-from pmjump.io.tables import SharedTable, require_columns
+from pmjump.io.shared_table import SharedTable
+from pmjump.io.tables import require_columns
 
 GREY = np.random.default_rng(0).integers(0, 255, (20, 30), dtype=np.uint8)
 LABELS = np.kron(np.array([[1, 0, 2], [0, 3, 0]]), np.ones((5, 5), int))

@@ -88,6 +88,6 @@ def test_a_scene_prints_and_draws_as_one_variable():
     with pm.Model() as model:
         scene = pj.Scene("peaks", pm.Poisson.dist(pm.Exponential("rate", 1)), {"x": pm.Normal.dist()})
         pm.Normal("y", scene.sum(lambda x: x), observed=0.0)
-    assert "peaks ~ Scene[Poisson count; marks x]" in model.str_repr()
+    assert "peaks ~ Scene[Poisson count; marks x](slots=" in model.str_repr()
     edges = re.findall(r"(\w+) -> (\w+)", pm.model_to_graphviz(model).source)
     assert {("rate", "peaks"), ("peaks", "y"), ("peaks", "peaks_count")} <= set(edges)

@@ -76,6 +76,17 @@ class TestSegment:
         assert run("segment", tmp_path / "blank.npy", "--out", tmp_path) == 0
         assert pd.read_csv(tmp_path / "counts.csv")["count"].tolist() == [0]
 
+    def test_a_saturated_pixel_changes_nothing(self, model):
+        image, labels = micrograph(10)
+        image = image.astype(np.uint16)
+        image[5, 5] = 65535
+        assert [f1_score([(labels, pj.segment(image, used).labels)]) for used in (model, None)] == [1, 1]
+
+    def test_an_inverted_mask_is_refused(self):
+        image, labels = micrograph(0)
+        with pytest.raises(ValueError, match="invert"):
+            pj.train([image], [labels == 0], texture="independent")
+
     def test_objects_cut_by_the_frame_are_found(self, model):
         rows, columns = np.indices((60, 60))
         labels = sum(
@@ -192,6 +203,17 @@ class TestCommands:
         assert segment(folder / "1.png") == 1 and "--overwrite" in capsys.readouterr().err
         assert (tmp_path / "out/1_objects.csv").read_text() == "edited"
         assert segment(folder / "1.png", "--overwrite") == 0
+
+    def test_edits_in_the_table_over_all_images_are_kept(self, folder, stored, tmp_path, capsys):
+        arguments, table = ("segment", folder / "0.png", "--out", tmp_path, "--model", stored), tmp_path / "counts.csv"
+        assert run(*arguments) == run(*arguments, "--seed", 1) == 0
+        pd.read_csv(table).assign(count=5, note="checked").to_csv(table, index=False)
+        edited = table.read_text()
+        assert (run(*arguments, "--seed", 1), run(*arguments), table.read_text()) == (0, 1, edited)
+        assert "were edited" in capsys.readouterr().err and not list(tmp_path.glob("*earlier*"))
+        (tmp_path / ".counts.csv.json").unlink()
+        assert run(*arguments) == 0 and (tmp_path / "counts-earlier-1.csv").read_text() == edited
+        assert pd.read_csv(table)["count"].tolist() == [7]
 
     def test_a_given_map(self, folder, tmp_path, capsys):
         assert run("train", folder, "--out", tmp_path / "m", "--texture", "given") == 0

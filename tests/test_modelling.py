@@ -136,3 +136,11 @@ def test_a_mark_with_a_point_mass_is_refused_but_one_that_only_rounds_to_zero_is
     with pm.Model():
         scene = pj.Scene("s", pm.Poisson.dist(3), {"x": pm.Gamma.dist(0.003, 1)})
         assert pj.JumpDiffusion([scene], initial_point={"s": scene.pack(x=[1.0])}).programs
+
+
+def test_a_windows_ends_may_come_in_either_order_but_a_priors_may_not():
+    scene, t = pj.Scene.dist(pm.DiracDelta.dist(1), {"x": pm.Uniform.dist(4, 6)}), np.arange(10.0)
+    total = scene.sum(lambda t: 1 + 0 * t, over={"t": t}, window=lambda x: (x + 2, x - 2))
+    assert pm.draw(total, mode="FAST_COMPILE", random_seed=0).sum() == 4
+    with pytest.raises(ValueError, match="mark 'x' has invalid parameters"):
+        pj.Scene.dist(pm.Poisson.dist(1), {"x": pm.Uniform.dist(6, 4)})

@@ -6,6 +6,7 @@ from functools import cache, partial
 from itertools import islice
 
 import numpy as np
+import pymc as pm
 import pytest
 import xarray as xr
 
@@ -79,6 +80,18 @@ def test_a_full_disk_damages_nothing(full_at, whole, tmp_path, monkeypatch):
     xr.testing.assert_equal(run(tmp_path).posterior.to_dataset(), whole.posterior.to_dataset())
     with pytest.raises(FileExistsError, match="random_seed"):
         run(tmp_path, random_seed=1)
+
+
+def test_a_folder_is_refused_to_another_model_whose_empty_scene_is_alike(tmp_path):
+    def sample(width):
+        with pm.Model():
+            scene = pj.Scene("s", pm.Poisson.dist(0.5), {"x": pm.Normal.dist()})
+            pm.Normal("y", scene.sum(lambda x: x / width), observed=1.0)
+            return pj.sample_to_disk(tmp_path, 2, tune=0, chains=1, random_seed=np.int64(1))
+
+    assert sample(2.0)["observed_data/y"] == 1
+    with pytest.raises(FileExistsError, match="priors, likelihood or data"):
+        sample(6.0)
 
 
 def stopped_and_resumed(work, stage, share, folder):

@@ -10,6 +10,7 @@ import pymc as pm
 from numpy.typing import NDArray
 
 from pmjump.analysis.draws import SceneDraws
+from pmjump.distributions.marks import require_distribution
 
 _LARGEST_RHAT = 1.05
 # A chain is stuck if it never leaves a count that the others leave this often, on average.
@@ -48,6 +49,19 @@ def _odds(draws: SceneDraws, count: int, against: int, group: str) -> tuple[floa
     return one.mean() / other.mean(), standard_error(one / one.mean() - other / other.mean())
 
 
+def _stated_odds(prior: Any, count: int, against: int) -> float:
+    require_distribution(prior, "prior")
+    density = pm.logp(prior, np.array([count, against]))
+    if pm.pytensorf.rvs_in_graph([density]):
+        raise ValueError(
+            "prior depends on other random variables, so it does not state the prior odds. Leave it out, and call "
+            "idata.update(pm.sample_prior_predictive()) first."
+        )
+    if not np.isfinite(log_priors := density.eval(mode="FAST_COMPILE")).all():
+        raise ValueError(f"prior rules out {count} or {against} objects, so it is not the one that was sampled.")
+    return float(np.exp(log_priors[0] - log_priors[1]))
+
+
 def bayes_factor(idata: Any, count: int, against: int, *, scene: Any = None, prior: Any = None) -> BayesFactor:
     """The posterior odds of `count` objects to `against`, over their prior odds, with its Monte Carlo error.
 
@@ -59,8 +73,7 @@ def bayes_factor(idata: Any, count: int, against: int, *, scene: Any = None, pri
     """
     odds, error = _odds(SceneDraws.read(idata, scene), count, against, "posterior")
     if prior is not None:
-        log_priors = pm.logp(prior, np.array([count, against])).eval(mode="FAST_COMPILE")
-        prior_odds, prior_error = np.exp(log_priors[0] - log_priors[1]), 0.0
+        prior_odds, prior_error = _stated_odds(prior, count, against), 0.0
     elif "prior" in idata.children:
         prior_odds, prior_error = _odds(SceneDraws.read(idata, scene, "prior"), count, against, "prior")
     else:

@@ -19,8 +19,12 @@ class SceneDraws:
 
     @classmethod
     def read(cls, idata: Any, scene: Any = None, group: str = "posterior") -> "SceneDraws":
-        if group not in idata.children:
-            raise ValueError(f"The results have no group {group!r}, only {list(idata.children)}.")
+        if not (groups := list(getattr(idata, "children", ()))):
+            raise ValueError("Pass the whole DataTree that pm.sample returns, not one of its groups.")
+        if group not in groups:
+            raise ValueError(f"The results have no group {group!r}, only {groups}.")
+        if not {"chain", "draw"} <= set(idata[group].dims):
+            raise ValueError("The draws need the dimensions chain and draw. Select with a list, as in chain=[0].")
         variables = {str(name): values for name, values in idata[group].data_vars.items()}
         slotted = {name: x for name, x in variables.items() if x.ndim > 2 and str(x.dims[2]).endswith("slot")}
         counted = [

@@ -12,13 +12,22 @@ from pmjump.analysis.counts import count_probabilities
 from pmjump.analysis.draws import SceneDraws
 
 
+def _drawing(collection: Any) -> Any:
+    return import_module(f"arviz_plots.backend.{collection.backend}")
+
+
+def _whole_ticks(counts: Any) -> tuple[Any, list[str]]:
+    ticks = np.arange(counts.min(), counts.max() + 1, 1 + (np.ptp(counts) + 1) // 15)
+    return ticks, [str(tick) for tick in ticks]
+
+
 def _canvas(backend: str | None, labels: tuple[str, str], pc_kwargs: dict[str, Any]) -> tuple[Any, Any, Any]:
     """A collection of one plot, that plot, and the module that draws on it."""
     pc_kwargs.setdefault(
         "figure_kwargs", {"figsize": (7, 4), "layout": "constrained"} if _is_matplotlib(backend) else {}
     )
     collection = az.PlotCollection.wrap(xr.Dataset({"scene": 0}), cols=["__variable__"], backend=backend, **pc_kwargs)
-    target, drawing = collection.get_target("scene", {}), import_module(f"arviz_plots.backend.{collection.backend}")
+    target, drawing = collection.get_target("scene", {}), _drawing(collection)
     drawing.xlabel(labels[0], target)
     drawing.ylabel(labels[1], target)
     return collection, target, drawing
@@ -37,14 +46,18 @@ def plot_count(
     counts, (probability, error) = table.index.to_numpy(), table.to_numpy().T
     drawing.hist(probability, counts - 0.5, counts + 0.5, target)
     drawing.ciliney(counts, np.maximum(probability - 2 * error, 0), probability + 2 * error, target, color="black")
-    ticks = counts[:: 1 + len(counts) // 15]
-    drawing.xticks(ticks, [str(tick) for tick in ticks], target)
+    drawing.xticks(*_whole_ticks(counts), target)
     return collection
 
 
 def plot_count_trace(idata: Any, scene: Any = None, *, backend: str | None = None, **pc_kwargs: Any) -> Any:
     """The count against the draw, with a line for each chain."""
-    return az.plot_trace(idata, var_names=[SceneDraws.read(idata, scene).count.name], backend=backend, **pc_kwargs)
+    count = SceneDraws.read(idata, scene).count
+    collection = az.plot_trace(idata, var_names=[count.name], backend=backend, **pc_kwargs)
+    target, drawing = collection.get_target(count.name, {}), _drawing(collection)
+    drawing.yticks(*_whole_ticks(count.to_numpy()), target)
+    drawing.xlabel("draw", target)
+    return collection
 
 
 def plot_intensity(
@@ -75,5 +88,6 @@ def plot_intensity(
     else:
         intensity = totals / draws.count.size / np.outer(*map(np.diff, edges))
         mesh = target.pcolormesh(*edges, np.ma.masked_equal(intensity.T, 0), norm="log" if len(points) else None)
+        target.use_sticky_edges = False
         target.figure.colorbar(mesh, ax=target, label=label)
     return collection

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import ExitStack, closing, suppress
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +10,18 @@ import arviz_base
 import numpy as np
 import pymc as pm
 import xarray as xr
-from pymc.backends.arviz import coords_and_dims_for_inferencedata
+from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
 from pymc.util import get_default_varnames
 
 from pmjump.distributions.groups import action_of
 from pmjump.distributions.marks import Sampler
+from pmjump.distributions.scene import SceneVariable
 from pmjump.io.checkpoint import Checkpoint
 from pmjump.steppers.cascade.step import Cascade
 from pmjump.steppers.resuming import Draw
 from pmjump.steppers.step_methods import JumpDiffusion
+
+_PROBES = 3
 
 
 def _claim(checkpoint: Checkpoint, about: dict[str, Any]) -> None:
@@ -28,8 +32,32 @@ def _claim(checkpoint: Checkpoint, about: dict[str, Any]) -> None:
             raise FileExistsError(f"{folder} holds other files. Name a new folder for the run.")
         checkpoint.save("run", {"about": json.dumps(about)})
     stored = json.loads(checkpoint.load("run")["about"].item())
-    if changed := [name for name, value in about.items() if stored.get(name) != value]:
-        raise FileExistsError(f"{folder} holds a run that differs in its {', '.join(changed)}. Name a new folder.")
+    if changed := [name for name, value in about.items() if stored.get(name, value) != value]:
+        raise FileExistsError(f"{folder} holds a run that differs in its {changed[0]}. Name a new folder.")
+
+
+def _identity(model: Any, start: dict[str, Any]) -> dict[str, Any]:
+    """The terms of the log density at a few points, which tell one model, and one data set, from another."""
+    terms = Sampler(model.value_vars, [term.sum() for term in model.logp(sum=False)])
+
+    def at(point: dict[str, Any]) -> list[str]:
+        with np.errstate(all="ignore"):
+            return [f"{term:.12g}" for term in terms(None, *(point[value.name] for value in model.value_vars))]
+
+    # The start alone will not do: an empty scene shows neither its marks' priors nor what objects add.
+    rng, points = np.random.default_rng(0), [dict(start) for _ in range(_PROBES)]
+    for rv in model.free_RVs:
+        name = model.rvs_to_values[rv].name
+        if isinstance(rv, SceneVariable):
+            read = Sampler(model.value_vars, model.replace_rvs_by_values(rv.owner.op.dist_params(rv.owner)))
+            parameters = read(None, *(start[value.name] for value in model.value_vars))
+        for point in points:
+            if isinstance(rv, SceneVariable):
+                point[name] = rv.owner.op.law.occupied(rng, *parameters)
+            else:
+                point[name] = (start[name] + rng.normal(0, 0.1, start[name].shape)).astype(start[name].dtype)
+    shapes = {name: list(np.shape(value)) for name, value in start.items()}
+    return {"model or data": [shapes, at(start)], "priors, likelihood or data": list(map(at, points))}
 
 
 def sample_to_disk(
@@ -58,17 +86,17 @@ def sample_to_disk(
     ...     idata = pj.sample_to_disk("run/", draws=100_000)
     """
     model = pm.modelcontext(model)
+    if model.discrete_value_vars:
+        names = [value.name for value in model.discrete_value_vars]
+        raise ValueError(f"{names} are discrete, or missing counts. sample_to_disk cannot move them; pm.sample can.")
+    if not isinstance(random_seed, Integral):
+        raise TypeError(f"random_seed must be a whole number, so that a later call can repeat it, not {random_seed!r}.")
     step = step or (Cascade if any(map(action_of, model.free_RVs)) else JumpDiffusion)(model=model)
     if not hasattr(step, "iterate") or set(step.vars) != set(model.value_vars):
         raise ValueError("sample_to_disk needs one of pmjump's step methods that takes all of the model's variables.")
     start, checkpoint = model.initial_point(random_seed=random_seed), Checkpoint(Path(folder))
-    # The terms of the log density at the start tell one model, and one data set, from another.
-    terms = Sampler(model.value_vars, [term.sum() for term in model.logp(sum=False)])(
-        None, *(start[v.name] for v in model.value_vars)
-    )
-    shapes = {name: list(np.shape(value)) for name, value in start.items()}
-    about = {"model or data": [shapes, [f"{term:.12g}" for term in terms]], "step": step.description}
-    _claim(checkpoint, about | {"tune": tune, "chains": chains, "random_seed": random_seed})
+    settings = {"step": step.description, "tune": int(tune), "chains": int(chains), "random_seed": int(random_seed)}
+    _claim(checkpoint, settings | _identity(model, start))
     start = step.best if isinstance(step, Cascade) and step.searches and tune else start
     rows: list[tuple[Draw, ...]] = []
     with ExitStack() as stack, suppress(KeyboardInterrupt):
@@ -92,4 +120,6 @@ def _tree(model: Any, chains: list[tuple[Draw, ...]]) -> xr.DataTree:
     posterior = {v.name: np.array([[draw[n] for draw in chain] for chain in values]) for n, v in enumerate(recorded)}
     statistics = {name: np.array([[row[name] for _, row in chain] for chain in chains]) for name in chains[0][0][1]}
     coords, dims = coords_and_dims_for_inferencedata(model)
-    return arviz_base.from_dict({"posterior": posterior, "sample_stats": statistics}, coords=coords, dims=dims)
+    groups = {"posterior": posterior, "sample_stats": statistics}
+    groups |= {"observed_data": find_observations(model), "constant_data": find_constants(model)}
+    return arviz_base.from_dict({name: group for name, group in groups.items() if group}, coords=coords, dims=dims)

@@ -5,9 +5,12 @@ import gc
 import logging
 import signal
 import threading
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
+from multiprocessing import resource_tracker
 from typing import Any, Self
 
 from threadpoolctl import threadpool_limits
@@ -35,15 +38,32 @@ def attempt(function: Callable[..., Any], arguments: Iterable[Any]) -> Any:
         return error.with_traceback(None)
 
 
-def collect_garbage_rarely() -> None:
-    """For a process of pmjump's own. Python's passes over the libraries' objects cost a second at start and exit."""
+def set_up_process() -> None:
+    """For one of pmjump's own, and never for a user's."""
+    # A name in a picture's title may have letters that the font lacks.
+    warnings.filterwarnings("ignore", "Glyph .* missing from")
+    # Python's passes over the libraries' objects cost a second at start and exit.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
 
 
+@contextmanager
+def _children_deaf_to_interrupts() -> Iterator[None]:
+    """Ctrl-C is for the process that hands out the work. Those started in this block inherit its mask of signals."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    # Its start would lift the mask.
+    resource_tracker.ensure_running()
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 def _set_up_worker() -> None:
-    collect_garbage_rarely()
-    # Ctrl-C is for the process that hands out the work.
+    set_up_process()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
@@ -119,8 +139,9 @@ class Workers:
         dask.config.set(quiet)
         options: Any = {"dashboard_address": None, "memory_limit": 0, "silence_logs": logging.CRITICAL + 1}
         options["env"] = ONE_CORE
-        cluster = LocalCluster(n_workers=self.count, threads_per_worker=1, host="127.0.0.1", **options)
-        self.client = Client(cluster, set_as_default=False)
+        with _children_deaf_to_interrupts():
+            cluster = LocalCluster(n_workers=self.count, threads_per_worker=1, host="127.0.0.1", **options)
+            self.client = Client(cluster, set_as_default=False)
         self.client.run(_set_up_worker)
 
     def prepare(self, module: str) -> None:

@@ -21,7 +21,7 @@ def require_image(image: NDArray, channels: int, name: str = "The image") -> Non
         wanted = "(rows, columns)" if channels == 1 else f"(rows, columns, {channels})"
         raise ValueError(
             f"{name} has shape {image.shape}, but the texture needs {wanted}, at least 4 pixels each way. "
-            "Choose one plane, and the channels that the texture was fitted to."
+            "Choose one plane, and the channels that the texture was fitted to; a command takes --plane and --channel."
         )
     if bad := int((~np.isfinite(image)).sum()):
         raise ValueError(f"{name} has {bad} NaN or infinite pixels. Crop them away, or fill them with the background.")

@@ -140,7 +140,11 @@ class Marks:
             if given and column.name in given:
                 values = given[column.name]
             else:
-                values = self._samplers[position](rng, size, list(drawn.values()), outside) if size else np.empty(0)
+                try:
+                    values = self._samplers[position](rng, size, list(drawn.values()), outside) if size else np.empty(0)
+                except ValueError as error:
+                    reason = str(error).splitlines()[0]
+                    raise ValueError(f"The prior of mark {column.name!r} has invalid parameters: {reason}") from error
             drawn[column.name] = np.reshape(values, (size, *column.shape)).astype(column.dtype)
         return drawn
 

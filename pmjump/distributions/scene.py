@@ -1,5 +1,6 @@
 """`Scene`: a distribution over a variable number of objects."""
 
+import re
 import types
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -168,8 +169,8 @@ class Scene(Distribution):
             model.register_rv(scene, name, observed=pt.as_tensor(_packed(prior, observed)))
         else:
             model.register_rv(scene, name)
-        scene.str_repr = types.MethodType(str_for_dist, scene)
-        scene._repr_latex_ = types.MethodType(partial(str_for_dist, formatting="latex"), scene)
+        scene.str_repr = types.MethodType(_printed, scene)
+        scene._repr_latex_ = types.MethodType(partial(_printed, formatting="latex"), scene)
         _record(model, name, scene, dims or {})
         return scene
 
@@ -191,6 +192,9 @@ class Scene(Distribution):
         count_formula, of_count = Formula.enclose([], [count], outside_variables([count]))
         mark_priors, of_marks = Marks.trace(marks)
         _require_proper(mark_priors)
+        if not of_marks:
+            # Invalid parameters are met here, and not deep inside PyMC's search for a starting point.
+            mark_priors.draw(np.random.default_rng(0), 1, [])
         pairs, of_pairs = None, list[Variable]()
         if interaction is not None:
             pairs, of_pairs = pair_formula(mark_priors.layout, interaction, interaction_window)
@@ -201,6 +205,11 @@ class Scene(Distribution):
         about = f"{getattr(count.owner.op, '_print_name', ['any'])[0]} count; marks {', '.join(marks)}"
         scene.owner.op._print_name = f"Scene[{about}]", f"\\operatorname{{Scene}}[\\text{{{about}}}]"
         return scene
+
+
+def _printed(scene: Variable, *args: Any, **kwargs: Any) -> str:
+    """The first parameter is named, or it would pass for the count's."""
+    return re.sub(r"\]\((?=\d)", "](slots=", str_for_dist(scene, *args, **kwargs), count=1)
 
 
 def refuse_free_parameters(parameters: Sequence[Variable], model: Any = None) -> None:

@@ -82,6 +82,12 @@ class ScenePrior:
         value[LOG_DENSITY_ENTRY] = UNCHOSEN
         return value
 
+    def occupied(self, rng: np.random.Generator, *parameters: NDArray) -> NDArray:
+        """A scene of the likeliest count above 0, with objects drawn regardless of any interaction."""
+        of_count, of_marks, _ = self.divide(parameters)
+        count = 1 + int(np.argmax(self._count_sampler(rng, *of_count)[2][1:-1]))
+        return self.layout.pack(self.marks.draw_rows(rng, count, of_marks), self.capacity)
+
     @cached_property
     def _count_sampler(self) -> Sampler:
         [count] = self.count.outputs

@@ -95,7 +95,12 @@ def pair_total(layout: Layout, objects: Variable, formula: Formula, outside: Seq
 
 
 def _term(function: Callable[..., Any], values: Mapping[str, Variable]) -> Variable:
-    return pt.as_tensor(call_by_name(function, values, "The summed function")).astype("float64")
+    try:
+        return pt.as_tensor(call_by_name(function, values, "The summed function")).astype("float64")
+    except ValueError as error:
+        if "array element with a sequence" in str(error):
+            error.add_note("pandas and xarray cannot compute with marks. Convert their arrays with .to_numpy() first.")
+        raise
 
 
 def _axis(name: str, values: Any, must_be_sorted: bool) -> Variable:
@@ -132,7 +137,8 @@ def _window_ends(window: Callable[..., Any], marks: Marked) -> list[Variable]:
     ends = [pt.as_tensor(end).astype("float64") for interval in intervals for end in interval]
     if len(intervals) > 2 or len(ends) != 2 * len(intervals) or any(end.ndim for end in ends):
         raise ValueError("window must return scalars (low, high), or two such pairs for two axes.")
-    return ends
+    # Either way round, as on an axis that is drawn in descending order.
+    return [end(*pair) for pair in zip(ends[::2], ends[1::2], strict=True) for end in (pt.minimum, pt.maximum)]
 
 
 def _boxes(ends: Sequence[Variable], objects: Variable) -> Variable:

@@ -64,7 +64,8 @@ def _tiff_pixel_size(file: tifffile.TiffFile) -> float | None:
     if not all(page.resolution):
         return None
     if page.resolutionunit == tifffile.RESUNIT.CENTIMETER:
-        return _width(np.divide(10, page.resolution), "mm")
+        is_a_screens = np.isclose(2.54 * page.resolution[0], (72, 96), rtol=0.002).any()
+        return None if is_a_screens else _width(np.divide(10, page.resolution), "mm")
     return _width(np.divide(1, page.resolution), (file.imagej_metadata or {}).get("unit", ""))
 
 
@@ -80,23 +81,31 @@ def _tiff_complaints() -> Iterator[list[logging.LogRecord]]:
         tifffile.logger().removeHandler(handler)
 
 
+def _images(file: tifffile.TiffFile) -> list[Any]:
+    """The file's series, such as a microscope's positions, without any thumbnails."""
+    areas = [np.prod(sorted(series.keyframe.shape)[-2:]) for series in file.series]
+    images = [series for series, area in zip(file.series, areas, strict=True) if area > max(areas) / 8]
+    if len({(series.shape, series.dtype) for series in images}) > 1:
+        raise ValueError(f"it holds {len(images)} images of different shapes or types; save the one you want alone")
+    return images
+
+
 def _tiff(path: Path, keep_palette: bool) -> Stored:
     with _tiff_complaints() as complaints, tifffile.TiffFile(path) as file:
-        series, page = file.series[0], file.series[0].keyframe
-        ends = (np.add(part.dataoffsets, part.databytecounts).max() for part in series.pages if part is not None)
-        if max(ends) > file.filehandle.size or any(
-            re.search("page offset|corrupted", x.getMessage()) for x in complaints
-        ):
+        first, *others = images = _images(file)
+        pages = (page for series in images for page in series.pages if page is not None)
+        end = max(np.add(page.dataoffsets, page.databytecounts).max() for page in pages)
+        if end > file.filehandle.size or any(re.search("page offset|corrupted", x.getMessage()) for x in complaints):
             raise ValueError("it is cut short or damaged")
-        require_size(series.shape)
-        pixels = series.asarray(out="memmap" if series.nbytes > _MOST_BYTES_IN_MEMORY else None)
-        if (
-            page.photometric == tifffile.PHOTOMETRIC.MINISWHITE
-            and pixels.dtype.kind in "bu"
-            and not (keep_palette or file.is_imagej)
-        ):
+        require_size((len(images), *first.shape) if others else first.shape)
+        axes = "".join({"S": "C", "C": "C", "Y": "Y", "X": "X", "Q": "?"}.get(axis, "Z") for axis in first.axes)
+        if others:
+            pixels, axes = np.stack([series.asarray() for series in images]), f"Z{axes}"
+        else:
+            pixels = first.asarray(out="memmap" if first.nbytes > _MOST_BYTES_IN_MEMORY else None)
+        is_inverted = first.keyframe.photometric == tifffile.PHOTOMETRIC.MINISWHITE and pixels.dtype.kind in "bu"
+        if is_inverted and not (keep_palette or file.is_imagej):
             pixels = ~pixels
-        axes = "".join({"S": "C", "C": "C", "Y": "Y", "X": "X", "Q": "?"}.get(axis, "Z") for axis in series.axes)
         return Stored(pixels, axes, _tiff_pixel_size(file))
 
 

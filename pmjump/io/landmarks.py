@@ -14,7 +14,7 @@ def read_landmarks(path: Path, ndim: int) -> NDArray:
     """Array indices from 0, as (points, axes), from the columns that `AXES` names, or from `y` and `x` in 2-D."""
     if not path.is_file():
         raise FileNotFoundError(f"{path} does not exist. Check the path.")
-    wanted = f"It must be a CSV table with the columns {', '.join(AXES[ndim])}."
+    wanted = f"It must be a CSV table in UTF-8 with the columns {', '.join(AXES[ndim])}."
     try:
         table = pd.read_csv(path, sep=None, engine="python", dtype=str, encoding="utf-8-sig", encoding_errors="replace")
     except Exception as error:

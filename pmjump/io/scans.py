@@ -29,6 +29,8 @@ class Scan:
     world: NDArray
     suffix: str
     pixel_size: float | None = None
+    # Whether the file states a NIfTI scan's orientation, or a picture's pixel size.
+    is_placed: bool = True
 
     @property
     def is_nifti(self) -> bool:
@@ -106,13 +108,13 @@ def _read_nifti(path: Path) -> Scan:
         reason = " ".join(str(error).split())
         raise ValueError(f"{path} cannot be read as a NIfTI scan: {reason}.") from error
     world = np.diag([*[_MILLIMETRES.get(image.header.get_xyzt_units()[0], 1.0)] * 3, 1]) @ image.affine
-    if not (image.header["sform_code"] or image.header["qform_code"]):
+    if not (is_placed := bool(image.header["sform_code"] or image.header["qform_code"])):
         # With no orientation, ITK lays the array along LPS from the origin, and so must the files written.
         world = np.diag([*(np.linalg.norm(world[:3, :3], axis=0) * (-1, -1, 1)), 1])
     if 1 in grid:
         axes = np.argsort(np.equal(grid, 1), kind="stable")
         pixels, world = pixels.transpose(0, *(axes + 1))[..., 0], world[:, [*axes, 3]]
-    return Scan(pixels, world, split_name(path)[1])
+    return Scan(pixels, world, split_name(path)[1], is_placed=is_placed)
 
 
 def read_scan(path: Path, is_labels: bool = False) -> Scan:
@@ -123,4 +125,4 @@ def read_scan(path: Path, is_labels: bool = False) -> Scan:
     image = read_image(path, keep_palette=is_labels)
     pixels = np.moveaxis(np.atleast_3d(image.pixels), -1, 0)
     side = 1.0 if image.pixel_size is None else image.pixel_size / 1000
-    return Scan(pixels, np.diag([-side, -side, 1, 1]), split_name(path)[1], image.pixel_size)
+    return Scan(pixels, np.diag([-side, -side, 1, 1]), split_name(path)[1], image.pixel_size, side != 1)

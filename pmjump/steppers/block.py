@@ -256,7 +256,11 @@ class Block:
         if status == state.OUTSIDE_PRIOR:
             raise ValueError(
                 f"The value of {name!r} is outside its prior, or its summed function is not finite there. "
-                "Check its initial value, and that the function is finite wherever the marks' priors allow."
+                "Check its initial value, that the data in that function hold no NaN, and that it is finite wherever "
+                "the marks' priors allow."
             )
         error, self._error = self._error, None
-        raise error or RuntimeError(f"The log density raised an error while {name!r} moved; it is printed above.")
+        raise error or RuntimeError(
+            f"The log density raised an error while {name!r} moved; it is printed above. If it picks objects by "
+            "position, the count prior must rule out scenes with too few, such as the empty one."
+        )

@@ -21,8 +21,8 @@ def timed_sample(draws: int, *, tune: int, chains: int, **options: Any) -> tuple
         if draw.draw_idx in (tune - 1, tune + draws - 1):
             times.append(time.process_time())
 
-    options = {"progressbar": False, "compute_convergence_checks": False} | options
-    idata = pm.sample(draws, tune=tune, chains=chains, cores=1, callback=note, **options)
+    options = {"progressbar": False, "compute_convergence_checks": False} | options | {"cores": 1}
+    idata = pm.sample(draws, tune=tune, chains=chains, callback=note, **options)
     return idata, sum(times[1::2]) - sum(times[::2])
 
 
@@ -42,7 +42,7 @@ def compare_samplers(
     The rows are pmjump's defaults; reversible jump with random walks and births from the prior, in the same
     compiled loop; and PyMC's Metropolis on a fixed number of slots with switches. The last is left out if
     `switches` is false or the model has no such form; ``attrs["left_out"]`` then says why. `options` go to
-    `pm.sample`.
+    `pm.sample`, but chains take turns in this process, to be timed.
 
     Returns
     -------

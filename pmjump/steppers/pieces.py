@@ -75,7 +75,9 @@ class ScenePieces:
         shapes = {column.name: column.shape for column in self.chart.layout.columns}
         instead = dict(zip(births.names, births.formula.outputs, strict=True))
         for name, rv in instead.items():
-            if name not in shapes or rv.ndim != len(shapes[name]):
+            if name not in shapes:
+                raise ValueError(f"Births names {name!r}, but there is no such mark; the marks are {list(shapes)}.")
+            if rv.ndim != len(shapes[name]):
                 raise ValueError(f"Births names {name!r} with {rv.ndim} axes, but the marks' shapes are {shapes}.")
             if rv.dtype.startswith("float") == self.chart.columns[name].discrete:
                 raise ValueError(f"The birth proposal and prior of {name!r} must be both discrete or both continuous.")

@@ -21,7 +21,8 @@ from pmjump.io.landmarks import AXES, read_landmarks
 from pmjump.io.netcdf import write_tree
 from pmjump.io.record import RunFolder, digest_of_arrays
 from pmjump.io.scans import Scan, read_scan
-from pmjump.io.tables import SharedTable, require_columns, write_table
+from pmjump.io.shared_table import SharedTable
+from pmjump.io.tables import require_columns, write_table
 
 _STEMS = (
     *("displacement", "inverse_displacement", "warped", "labels", "landmarks", "probabilities", "uncertainty"),
@@ -39,17 +40,24 @@ def _rounded(values: NDArray, step: float) -> NDArray:
 def _alike(path: Path, scan: Scan, is_labels: bool = False) -> NDArray:
     """The pixels of a file that must lie on the grid of `scan`."""
     other = read_scan(path, is_labels)
-    is_placed = other.is_nifti and scan.is_nifti
-    if other.pixels.shape[1:] != scan.pixels.shape[1:] or (
-        is_placed and not np.allclose(other.world, scan.world, atol=1e-3)
-    ):
-        raise ValueError(
-            f"{path} is not on the grid of its image: its shape is {other.pixels.shape[1:]} against "
-            f"{scan.pixels.shape[1:]}, or their affines differ. Resample it onto that grid."
-        )
+    shapes = other.pixels.shape[1:], scan.pixels.shape[1:]
+    if shapes[0] != shapes[1]:
+        raise ValueError(f"{path} has shape {shapes[0]}, but its image {shapes[1]}. Resample it onto that grid.")
+    if other.is_nifti and scan.is_nifti and not np.allclose(other.world, scan.world, atol=1e-3):
+        raise ValueError(f"{path} is not on the grid of its image: their affines differ. Resample it onto that grid.")
     if is_labels and len(other.pixels) > 1:
         raise ValueError(f"{path} has {len(other.pixels)} channels. Save it as one channel of whole numbers.")
     return other.pixels[0] if is_labels else other.pixels
+
+
+def _require_one_world(template: Scan, patient: Scan) -> None:
+    """Where only one file says how it lies, a guess could swap left and right, or be a thousand times too large."""
+    if template.is_nifti == patient.is_nifti and template.is_placed != patient.is_placed:
+        lacking, what = (
+            "patient" if template.is_placed else "template",
+            "orientation" if patient.is_nifti else "pixel size",
+        )
+        raise ValueError(f"The {lacking}'s file states no {what}, but the other does. Save both with one, or neither.")
 
 
 @dataclass(frozen=True)
@@ -75,6 +83,10 @@ class Cohort:
     @cached_property
     def _templates(self) -> list[Scan]:
         return [read_scan(template) for template, _ in self.strata]
+
+    @cached_property
+    def _volumes(self) -> SharedTable:
+        return SharedTable(self.out / "volumes.csv", "patient", self.overwrite)
 
     def _arguments(self, patient: Scan) -> dict[str, Any]:
         def stacked(scan: Scan, side: int) -> NDArray:
@@ -102,6 +114,8 @@ class Cohort:
         )
         arguments |= {"channel_axis": 0, "ignore_origin": self.ignore_origin}
         try:
+            for template in self._templates:
+                _require_one_world(template, patient)
             checked_pairs(**arguments)
         except ValueError as error:
             raise ValueError(f"{self.strata[0][0]} onto {path}: {error}") from error
@@ -111,6 +125,8 @@ class Cohort:
         if folder.is_finished(digest, settings):
             return None
         folder.require_room(digest, files)
+        if len(self.patients) > 1:
+            self._volumes.require_room(name)
         templates = [(file.name, scan) for (file, _), scan in zip(self.strata, self._templates, strict=True)]
         return Job(partial(_register_file, folder, name, digest, arguments, settings, patient, templates))
 
@@ -126,7 +142,7 @@ class Cohort:
         if len(self.patients) > 1:
             require_columns(self.out / "volumes.csv", ("patient", "label", "volume"))
         named, prepare = dict(zip(names, paths, strict=True)), partial(self._job, settings=settings)
-        with SharedTable(self.out / "volumes.csv", "patient") as table:
+        with self._volumes as table:
             for name, outcome in run_jobs(named, prepare, workers, progress):
                 if isinstance(outcome, Exception):
                     yield name, outcome
@@ -151,11 +167,10 @@ def _register_file(
     result = register(**arguments, **settings, checkpoint=folder.checkpoint().folder, progress=progress)
     progress("writing", 1.0)
     chosen, template = templates[result.template]
-    error = (
-        f", to within about {np.median(result.uncertainty):.2g} {_unit(patient)} at a typical point"
-        if result.spread
-        else ""
-    )
+    error = ""
+    if result.spread:
+        typical = np.median(result.uncertainty[result.fit.original.patient.foreground])
+        error = f", to within about {typical:.2g} {_unit(patient)} at a typical point of the anatomy"
     with folder.writing(digest, settings, notes=[f"matched by {chosen}{error}", *result.notes]) as file:
         _write(file, result, name, patient, template)
         if result.spread:
@@ -185,7 +200,8 @@ def _write(file: Any, result: Registration, name: str, patient: Scan, template: 
     write_table(file("route.csv"), result.route)
     if result.labels is not None and result.volumes is not None:
         image("labels", result.labels[None])
-        write_table(file("volumes.csv"), result.volumes.assign(patient=name)[["patient", *result.volumes.columns]])
+        table = result.volumes.assign(patient=name, unit=_unit(patient).removesuffix("s"))
+        write_table(file("volumes.csv"), table[["patient", *result.volumes.columns, "unit"]])
     if result.landmarks is not None:
         write_table(file("landmarks.csv"), pd.DataFrame(result.landmarks, columns=AXES[len(result.positions)]))
     if result.spread:

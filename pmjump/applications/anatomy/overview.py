@@ -40,7 +40,7 @@ def write_overview(path: Path, result: Registration, title: str, unit: str) -> N
     measures: dict[str, Any] = {"log₂ size, patient to template": (-np.log2(result.jacobian), "RdBu_r", -2, 2)}
     measures["abnormality"] = result.abnormality, "magma", 0, max(0.2, result.abnormality.max())
     if result.spread:
-        on_anatomy = result.uncertainty[patient >= np.median(patient[patient >= patient.mean()]) / 4]
+        on_anatomy = result.uncertainty[pair.patient.foreground]
         measures[f"uncertainty ({unit})"] = result.uncertainty, "viridis", on_anatomy.min(), on_anatomy.max()
     views, columns = _views(result), 3 + len(measures)
     shape = (2, 3) if len(views) == 1 else (len(views), columns)

@@ -115,6 +115,11 @@ class Subject:
             return np.float32(values.min()), np.float32(values.max())
         return np.float32(low), np.float32(np.percentile(values[values > np.minimum(values, top).mean()], 99))
 
+    @property
+    def foreground(self) -> NDArray:
+        image = self.normalised[0]
+        return image >= np.median(image[image >= image.mean()]) / 4
+
     @cached_property
     def centroid(self) -> NDArray:
         weights = np.maximum(self.normalised[(slice(None), *self._stride)].sum(axis=0) - 0.05, 0) + 1e-9

@@ -18,6 +18,8 @@ from pmjump.applications.anatomy.volumes import volume_table
 from pmjump.ops.lattice import enlarged
 
 _AGREEING = 1.1
+# Two stains, or two contrasts, leave about half of the variance unexplained.
+_POOR, _MANY_LOST = 0.75, 0.25
 
 
 @dataclass
@@ -135,8 +137,15 @@ class Registration:
 
     @property
     def notes(self) -> list[str]:
-        """What the user should know: images that were treated as unlike, and chains that disagree."""
-        notes = list(self.fit.notes)
+        """What the user should know: images treated as unlike, a poor match, lost labels, and chains that disagree."""
+        fit, notes = self.fit, list(self.fit.notes)
+        if (unexplained := fit.overlay(fit.template, 2 * fit.summary_scale).unexplained()) > _POOR:
+            notes.append(
+                f"THE MATCH IS POOR: {unexplained:.0%} of the variance is unexplained. Check that both images show the "
+                "same anatomy, the same way up and in the same units"
+            )
+        if self.volumes is not None and (is_lost := self.volumes["volume"] == 0).mean() > _MANY_LOST:
+            notes.append(f"{is_lost.sum()} of the {len(is_lost)} labels land nowhere on the patient")
         if self.spread and self.spread.draws >= 4:
             if self.volumes is None:
                 logp = self.posterior["sample_stats"]["cascade_logp"].to_numpy()

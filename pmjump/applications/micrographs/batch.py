@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from pmjump.applications.jobs import Job, run_jobs
 from pmjump.applications.micrographs.model import MicrographModel
-from pmjump.applications.micrographs.results import ResultFolder
+from pmjump.applications.micrographs.results import ResultFolder, Tables
 from pmjump.applications.micrographs.segment import checked_lazily, segment
 from pmjump.applications.micrographs.survey import is_large
 from pmjump.applications.micrographs.train import train
@@ -89,7 +89,7 @@ class Batch:
     choice: Choice
     options: Mapping[str, Any]
 
-    def _job(self, name: str, path: Path) -> Job | None:
+    def _job(self, tables: Tables, name: str, path: Path) -> Job | None:
         """None if the results are there already."""
         image, model = read_image(path, self.choice), self.model
         given = _map_beside(path) if model is not None and model.kind == "given" else None
@@ -103,12 +103,12 @@ class Batch:
         if self.out.is_finished(name, image.pixels, settings):
             return None
         self.out.require_room(name, image.pixels)
+        tables.require_room(name)
         return Job(partial(_segment_file, self.out, name, image, given, model, settings), is_large(image.pixels.shape))
 
     def run(self, workers: Workers, progress: Progress = silent) -> Iterator[tuple[str, str | Exception]]:
         """Yield each image's name, and its headline or what went wrong with it."""
         paths = named_images(self.inputs)
-        self.out.require_tables()
-        with self.out.tables() as enter:
-            for name, outcome in run_jobs(paths, self._job, workers, progress):
-                yield name, outcome if isinstance(outcome, Exception) else enter(name) + outcome
+        with Tables(self.out) as tables:
+            for name, outcome in run_jobs(paths, partial(self._job, tables), workers, progress):
+                yield name, outcome if isinstance(outcome, Exception) else tables.enter(name) + outcome

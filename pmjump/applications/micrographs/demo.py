@@ -9,7 +9,7 @@ from skimage import data
 import pmjump as pj
 from pmjump.applications.micrographs.intensity import normalised
 from pmjump.applications.micrographs.model import MicrographModel
-from pmjump.applications.micrographs.results import ResultFolder
+from pmjump.applications.micrographs.results import ResultFolder, Tables
 from pmjump.applications.micrographs.sampling import Weighting
 from pmjump.applications.micrographs.segment import Segmentation, segment
 from pmjump.applications.progress import Progress, silent
@@ -54,14 +54,15 @@ def demo(out: str | Path | None = None, *, seed: int = 0, progress: Progress = s
         def report(stage: str, share: float, name: str = name) -> None:
             progress(f"{stage} {name}", share)
 
-        folder = None if out is None else ResultFolder(Path(out))
+        if out is None:
+            results[name] = segment(image, case_model, seed=seed, progress=report)
+            continue
         # The simulated image follows the seed, and is named after it.
-        stored = f"{name}-{seed}" if seed and case_model else name
-        if folder:
+        folder, stored = ResultFolder(Path(out)), f"{name}-{seed}" if seed and case_model else name
+        with Tables(folder) as tables:
             folder.require_room(stored, image)
-        results[name] = segment(image, case_model, seed=seed, progress=report)
-        if folder:
+            tables.require_room(stored)
+            results[name] = segment(image, case_model, seed=seed, progress=report)
             folder.write(stored, image, results[name], {"seed": seed})
-            with folder.tables() as enter:
-                enter(stored)
+            tables.enter(stored)
     return results

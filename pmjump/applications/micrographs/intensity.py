@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy import ndimage
 from skimage.transform import resize, resize_local_mean
 
 from pmjump.distributions.evidence import require_image
@@ -13,6 +14,8 @@ _SAME_SCALE = 0.05
 _LARGEST_ZOOM = 100
 _LARGEST_WHOLE = 4096 * 4096
 _NEAR_NOISE = 12.0
+# In spans of the image, from its middle.
+_FAR_OUTSIDE = 3.0
 
 
 def channels_of(image: ArrayLike) -> int:
@@ -34,9 +37,19 @@ def require_area(shape: tuple[int, ...], name: str) -> None:
         raise ValueError(f"{name} has {shape[0]} x {shape[1]} pixels; the limit is 4096 x 4096. Cut it into parts.")
 
 
+def without_hot_pixels(image: NDArray) -> NDArray:
+    """A lone pixel far outside the image's range, such as a camera's dead or saturated one, becomes its neighbours'."""
+    low, span = intensity_range(image)
+    heights = abs(image - low - span / 2)
+    if not (is_far := heights > _FAR_OUTSIDE * span).any():
+        return image
+    around = ndimage.median_filter(image, 3, axes=(0, 1))
+    return np.where(is_far & (abs(around - low - span / 2) < heights / 4), around, image)
+
+
 def noise_level(image: NDArray) -> NDArray:
     """Each channel's standard deviation of white noise, from second differences."""
-    return np.sqrt(np.mean(np.diff(np.diff(image, axis=0), axis=1) ** 2, axis=(0, 1))) / 2
+    return np.sqrt(np.mean(np.diff(np.diff(without_hot_pixels(image), axis=0), axis=1) ** 2, axis=(0, 1))) / 2
 
 
 def intensity_range(image: NDArray) -> tuple[NDArray, NDArray]:
@@ -66,7 +79,7 @@ def brightness_scale(image: NDArray, least_contrast: NDArray | float = 0.0) -> t
 
 def normalised(image: NDArray, least_contrast: NDArray | float = 0.0) -> NDArray:
     low, span = brightness_scale(image, least_contrast)
-    return (image - low) / span
+    return (without_hot_pixels(image) - low) / span
 
 
 def confidence(probability: NDArray) -> float:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from skimage.transform import resize
 
 from pmjump.analysis.consensus import consensus
-from pmjump.applications.micrographs.intensity import zoomed
+from pmjump.applications.micrographs.intensity import without_hot_pixels, zoomed
 from pmjump.applications.micrographs.measurements import class_table, measure_draws, object_table
 from pmjump.applications.micrographs.model import MicrographModel
 from pmjump.applications.micrographs.sampling import LEAST_AREA, Effort
@@ -76,7 +76,8 @@ def segment_patch(
     if model is None:
         model, observed = infer_model(pixels, recipe.diameter, recipe.sign)
     else:
-        observed = zoomed(((pixels if probability is None else probability) - recipe.low) / recipe.span, recipe.zoom)
+        values = without_hot_pixels(pixels) if probability is None else probability
+        observed = zoomed((values - recipe.low) / recipe.span, recipe.zoom)
     effort = Effort(tune=max(Effort.tune, recipe.draws // 2), draws=recipe.draws)
     sampler, radius = model.sampler(recipe.backend), model.template.radius
     sampled = sampler.run(observed, model.weighting, model.density, effort, rng, progress, radius)

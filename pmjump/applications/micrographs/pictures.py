@@ -55,6 +55,10 @@ def _canvas(image: NDArray, longest: float, margins: tuple[float, float], pixel_
     return figure
 
 
+def _short(name: str) -> str:
+    return name if len(name) <= 40 else f"{name[:19]}…{name[-20:]}"
+
+
 def _inches(image: NDArray) -> float:
     return float(np.clip(max(image.shape[:2]) / 50, 9, _MOST_PIXELS_ACROSS / _DPI))
 
@@ -80,7 +84,7 @@ def write_overlay(path: Path, image: NDArray, result: Segmentation, name: str, p
         box = {"facecolor": "black", "alpha": 0.45, "pad": 0.6, "linewidth": 0}
         for label, row, column in result.objects[["label", "row", "column"]].itertuples(index=False):
             axes.text(column, row, label, color="white", size=6, ha="center", va="center", bbox=box, clip_on=True)
-    axes.set_title(f"{name}: {result.headline}", parse_math=False)
+    axes.set_title(f"{_short(name)}: {result.headline}", parse_math=False)
     bar = figure.add_axes((0.25, 0.48 / figure.get_figheight(), 0.5, 0.12 / figure.get_figheight()))
     figure.colorbar(colours, bar, orientation="horizontal", label="probability of the object; single draws in blue")
     figure.savefig(path, format="png")
@@ -97,7 +101,7 @@ def write_membrane_overlay(path: Path, image: NDArray, result: Membranes, name: 
         color="yellow",
         markersize=max(1.5, 60 * _inches(image) / max(image.shape[:2])),
     )
-    axes.set_title(f"{name}: centre lines in yellow, single draws in blue", parse_math=False)
+    axes.set_title(f"{_short(name)}: centre lines in yellow, single draws in blue", parse_math=False)
     figure.savefig(path, format="png")
 
 

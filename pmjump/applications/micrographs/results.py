@@ -1,12 +1,12 @@
 """A folder of results: the files of each image, and the tables over all of them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,8 @@ from pmjump.io.images import UNLABELLED_16_BIT, write_tiff
 from pmjump.io.netcdf import described, write_tree
 from pmjump.io.record import UNFINISHED, digest_of_arrays, digest_of_file
 from pmjump.io.rois import write_rois
-from pmjump.io.tables import SharedTable, require_columns, write_table
+from pmjump.io.shared_table import SharedTable
+from pmjump.io.tables import require_columns, write_table
 
 _ENDINGS = (
     *("_labels.tif", "_probability.tif", "_restored.tif", "_objects.csv", "_explanations.csv"),
@@ -41,6 +42,10 @@ def _image_digest(image: NDArray) -> str:
 class ResultFolder:
     path: Path
     overwrite: bool = False
+
+    def __post_init__(self) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise NotADirectoryError(f"{self.path} is a file. Name a folder for the results.")
 
     def _file(self, name: str, ending: str) -> Path:
         return self.path / f"{name}{ending}"
@@ -66,15 +71,12 @@ class ResultFolder:
             return False
         return self._digests(name) == record["file_digests"]
 
-    def require_tables(self) -> None:
-        if self.path.exists() and not self.path.is_dir():
-            raise NotADirectoryError(f"{self.path} is a file. Name a folder for the results.")
-        for table, columns in _TABLES.items():
-            require_columns(self.path / table, columns)
+    def stored(self, name: str) -> tuple[pd.DataFrame, Any]:
+        """An image's table of objects, and its count's interval."""
+        return pd.read_csv(self._file(name, "_objects.csv")), self._record(name)["count_interval"]
 
     def require_room(self, name: str, image: NDArray) -> None:
         """Refuse to replace anything but the untouched results of this same image."""
-        self.require_tables()
         present = [ending for ending in _ENDINGS if self._file(name, ending).exists()]
         if self.overwrite or not present:
             return
@@ -121,19 +123,32 @@ class ResultFolder:
             self._file(name, "_chain.gif").unlink(missing_ok=True)
         self.checkpoint(name).clear()
 
-    @contextmanager
-    def tables(self) -> Iterator[Callable[[str], str]]:
-        """Yield a function that puts an image's stored results into the tables over all, and returns its headline."""
 
-        def enter(name: str) -> str:
-            objects, (low, high) = pd.read_csv(self._file(name, "_objects.csv")), self._record(name)["count_interval"]
-            classes = {f"class_{kind}": number for kind, number in sorted(Counter(objects.get("class", [])).items())}
-            all_counts.put(name, pd.DataFrame([{"count": len(objects), "low": low, "high": high} | classes]))
-            all_objects.put(name, objects)
-            return headline(len(objects), low, high)
+class Tables:
+    """The two tables over all images of a folder. Use it in a ``with`` block."""
 
-        with (
-            SharedTable(self.path / "counts.csv", "image") as all_counts,
-            SharedTable(self.path / "objects.csv", "image") as all_objects,
-        ):
-            yield enter
+    def __init__(self, folder: ResultFolder) -> None:
+        for table, columns in _TABLES.items():
+            require_columns(folder.path / table, columns)
+        self.folder, self.stack = folder, ExitStack()
+        self.counts, self.objects = (
+            self.stack.enter_context(SharedTable(folder.path / table, "image", folder.overwrite)) for table in _TABLES
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stack.close()
+
+    def require_room(self, name: str) -> None:
+        self.counts.require_room(name)
+        self.objects.require_room(name)
+
+    def enter(self, name: str) -> str:
+        """Put an image's stored results into the tables, and return its headline."""
+        objects, (low, high) = self.folder.stored(name)
+        classes = {f"class_{kind}": number for kind, number in sorted(Counter(objects.get("class", [])).items())}
+        self.counts.put(name, pd.DataFrame([{"count": len(objects), "low": low, "high": high} | classes]))
+        self.objects.put(name, objects)
+        return headline(len(objects), low, high)

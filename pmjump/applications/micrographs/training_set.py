@@ -10,12 +10,14 @@ from numpy.typing import ArrayLike, NDArray
 from skimage.measure import label as connected_pieces
 
 from pmjump.applications.micrographs import intensity
+from pmjump.applications.micrographs.starts import on_frame
 
 # Objects are rescaled to a median radius in this range, which the textures' reach suits.
 _RADII = (4.0, 16.0)
 _LARGEST_TILE = 512
 _LEAST_OBJECTS = 3
 _MOST_CLASSES = 32
+_MOST_OF_FRAME = 0.6
 
 
 @dataclass(frozen=True)
@@ -120,7 +122,13 @@ def _checked_labels(labels: ArrayLike, shape: tuple[int, ...], name: str) -> NDA
         )
     if not (np.isfinite(values) & (values == np.round(values.astype(float)))).all():
         raise ValueError(f"The labels of {name} must be whole numbers: 0 for background, and one for each object.")
-    return _numbered(values.astype(np.int64))
+    numbered = _numbered(values.astype(np.int64))
+    edge = on_frame(numbered)
+    if (commonest := np.argmax(np.bincount(np.maximum(edge, 0)))) and (edge == commonest).mean() > _MOST_OF_FRAME:
+        raise ValueError(
+            f"In the labels of {name}, one object surrounds the rest. The background must be 0; invert them."
+        )
+    return numbered
 
 
 def _checked_classes(classes: ArrayLike, labels: NDArray, name: str) -> NDArray:

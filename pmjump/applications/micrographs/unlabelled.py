@@ -16,7 +16,7 @@ from skimage.segmentation import watershed
 
 import pmjump as pj
 from pmjump.applications.micrographs.calibration import Calibration
-from pmjump.applications.micrographs.intensity import zoomed
+from pmjump.applications.micrographs.intensity import without_hot_pixels, zoomed
 from pmjump.applications.micrographs.model import MicrographModel
 from pmjump.applications.micrographs.sampling import SceneSampler, Weighting
 from pmjump.applications.micrographs.starts import without_specks
@@ -151,7 +151,7 @@ def _log_odds(relative: NDArray, labels: NDArray) -> NDArray:
 
 
 def _grey(pixels: NDArray) -> NDArray:
-    grey = np.atleast_3d(pixels).mean(axis=2)
+    grey = np.atleast_3d(without_hot_pixels(pixels)).mean(axis=2)
     return (grey - grey.min()) / max(np.ptp(grey), 1e-300)
 
 
