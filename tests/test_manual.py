@@ -86,8 +86,8 @@ def test_imports_point_one_way():
 
 def test_a_scene_prints_and_draws_as_one_variable():
     with pm.Model() as model:
-        scene = pj.Scene("peaks", pm.Poisson.dist(pm.Exponential("rate", 1)), {"x": pm.Normal.dist()})
+        scene = pj.Scene("peaks", pm.Poisson.dist(pm.Exponential("rate", 1)), {"x": pm.Normal.dist()}, max_count=28)
         pm.Normal("y", scene.sum(lambda x: x), observed=0.0)
-    assert "peaks ~ Scene[Poisson count; marks x](slots=" in model.str_repr()
+    assert "peaks ~ Scene[Poisson count; marks x; 28 slots]" in model.str_repr()
     edges = re.findall(r"(\w+) -> (\w+)", pm.model_to_graphviz(model).source)
     assert {("rate", "peaks"), ("peaks", "y"), ("peaks", "peaks_count")} <= set(edges)

@@ -9,7 +9,7 @@ _COMPARED_DRAWS = 30
 _REACH, _DEVIATIONS = 4.0, (0.3, 4.0)
 _REFITS, _WIDENINGS = 5, 15
 # A wide entry needs independent objects to share a draw this often by chance, and its own to do so half as often.
-_LEAST_CLASHES = 8
+_LEAST_CLASHES = 16
 
 
 def scatter(points: NDArray, draw: NDArray) -> NDArray:
@@ -49,7 +49,9 @@ def group(points: NDArray, draw: NDArray, draws: int, least: float) -> NDArray:
             centre, deviation = np.median(points[members], axis=0), np.clip(points[members].std(axis=0), *_DEVIATIONS)
         is_untried[members] = False
         if len(members) >= least:
-            entry[members], is_free[members], is_loose[members] = seed, False, deviation.max() == _DEVIATIONS[1]
+            entry[members], is_free[members] = seed, False
+            # It may be only a piece of a vaguer object.
+            is_loose[members] = deviation.max() == _DEVIATIONS[1] or len(members) < draws / 4
     is_untried = is_loose.copy()
     for seed in order:
         if is_untried[seed]:

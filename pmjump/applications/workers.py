@@ -5,10 +5,9 @@ import gc
 import logging
 import signal
 import threading
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from multiprocessing import resource_tracker
 from typing import Any, Self
@@ -38,11 +37,8 @@ def attempt(function: Callable[..., Any], arguments: Iterable[Any]) -> Any:
         return error.with_traceback(None)
 
 
-def set_up_process() -> None:
-    """For one of pmjump's own, and never for a user's."""
-    # A name in a picture's title may have letters that the font lacks.
-    warnings.filterwarnings("ignore", "Glyph .* missing from")
-    # Python's passes over the libraries' objects cost a second at start and exit.
+def collect_garbage_rarely() -> None:
+    """For a process of pmjump's own. Python's passes over the libraries' objects cost a second at start and exit."""
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
 
@@ -63,7 +59,7 @@ def _children_deaf_to_interrupts() -> Iterator[None]:
 
 
 def _set_up_worker() -> None:
-    set_up_process()
+    collect_garbage_rarely()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
@@ -111,9 +107,14 @@ class Workers:
             if cluster is not None:
                 cluster.close()
 
+        def close_quietly() -> None:
+            with suppress(Exception):
+                close()
+
         if kind is KeyboardInterrupt:
             # Workers in mid-task take seconds to stop, and Ctrl-C should not wait for that.
-            threading.Thread(target=close, daemon=True).start()
+            # If Python exits meanwhile, Dask closes them itself and this call fails.
+            threading.Thread(target=close_quietly, daemon=True).start()
         else:
             close()
 

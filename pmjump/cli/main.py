@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from pmjump.applications.workers import FAILURES, set_up_process
+from pmjump.applications.workers import FAILURES, collect_garbage_rarely
 from pmjump.cli.arguments import parser
 
 _INTERRUPTED = 130
@@ -46,7 +46,7 @@ def run() -> None:
     """The entry point. After Ctrl-C it does not wait for libraries to tidy up."""
     # Python's own helper process frees what is left then, and need not say so.
     os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
-    set_up_process()
+    collect_garbage_rarely()
     if (status := main()) == _INTERRUPTED:
         sys.stderr.flush()
         os._exit(status)

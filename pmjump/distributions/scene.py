@@ -1,6 +1,5 @@
 """`Scene`: a distribution over a variable number of objects."""
 
-import re
 import types
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -169,8 +168,8 @@ class Scene(Distribution):
             model.register_rv(scene, name, observed=pt.as_tensor(_packed(prior, observed)))
         else:
             model.register_rv(scene, name)
-        scene.str_repr = types.MethodType(_printed, scene)
-        scene._repr_latex_ = types.MethodType(partial(_printed, formatting="latex"), scene)
+        scene.str_repr = types.MethodType(str_for_dist, scene)
+        scene._repr_latex_ = types.MethodType(partial(str_for_dist, formatting="latex"), scene)
         _record(model, name, scene, dims or {})
         return scene
 
@@ -203,13 +202,9 @@ class Scene(Distribution):
         scene = SceneRV.create(prior, [pt.constant(prior.capacity), *of_count, *of_marks, *of_pairs])
         scene.__class__ = SceneVariable
         about = f"{getattr(count.owner.op, '_print_name', ['any'])[0]} count; marks {', '.join(marks)}"
+        about += f"; {prior.capacity} slots"
         scene.owner.op._print_name = f"Scene[{about}]", f"\\operatorname{{Scene}}[\\text{{{about}}}]"
         return scene
-
-
-def _printed(scene: Variable, *args: Any, **kwargs: Any) -> str:
-    """The first parameter is named, or it would pass for the count's."""
-    return re.sub(r"\]\((?=\d)", "](slots=", str_for_dist(scene, *args, **kwargs), count=1)
 
 
 def refuse_free_parameters(parameters: Sequence[Variable], model: Any = None) -> None:

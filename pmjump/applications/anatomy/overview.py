@@ -10,6 +10,7 @@ from skimage.segmentation import find_boundaries
 
 from pmjump.applications.anatomy.maps import warped
 from pmjump.applications.anatomy.registration import Registration
+from pmjump.io.figures import write_figure
 
 _GRID_LINES, _EDGE_ZOOM = 24, 4
 
@@ -76,4 +77,4 @@ def write_overview(path: Path, result: Registration, title: str, unit: str) -> N
     for panel, name in zip(rows[0], (first, "warped template", "the template's grid", *measures), strict=False):
         panel.set_title(name, fontsize=10)
     figure.suptitle(title, parse_math=False)
-    figure.savefig(path, dpi=100)
+    write_figure(path, figure)

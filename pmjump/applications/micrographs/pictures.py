@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from pmjump.applications.micrographs.intensity import normalised
 from pmjump.applications.micrographs.membranes import Membranes
 from pmjump.applications.micrographs.segment import Segmentation
+from pmjump.io.figures import write_figure
 from pmjump.io.rois import pixel_borders
 
 _DPI, _MOST_PIXELS_ACROSS = 100, 3000
@@ -28,7 +29,8 @@ _FRAMES = 40
 def _scale_bar(axes: Any, columns: int, pixel_size: float) -> AnchoredSizeBar:
     length = MaxNLocator(1, steps=[1, 2, 5, 10]).tick_values(0, columns * pixel_size / 8)[1]
     label = EngFormatter("m")(length * 1e-6)
-    return AnchoredSizeBar(axes.transData, length / pixel_size, label, "lower right", size_vertical=columns / 300)
+    style = {"pad": 0.5, "borderpad": 0.6, "sep": 4, "size_vertical": columns / 200}
+    return AnchoredSizeBar(axes.transData, length / pixel_size, label, "lower right", **style)
 
 
 def _canvas(image: NDArray, longest: float, margins: tuple[float, float], pixel_size: float | None) -> Figure:
@@ -87,7 +89,7 @@ def write_overlay(path: Path, image: NDArray, result: Segmentation, name: str, p
     axes.set_title(f"{_short(name)}: {result.headline}", parse_math=False)
     bar = figure.add_axes((0.25, 0.48 / figure.get_figheight(), 0.5, 0.12 / figure.get_figheight()))
     figure.colorbar(colours, bar, orientation="horizontal", label="probability of the object; single draws in blue")
-    figure.savefig(path, format="png")
+    write_figure(path, figure)
 
 
 def write_membrane_overlay(path: Path, image: NDArray, result: Membranes, name: str, pixel_size: float | None) -> None:
@@ -102,7 +104,7 @@ def write_membrane_overlay(path: Path, image: NDArray, result: Membranes, name: 
         markersize=max(1.5, 60 * _inches(image) / max(image.shape[:2])),
     )
     axes.set_title(f"{_short(name)}: centre lines in yellow, single draws in blue", parse_math=False)
-    figure.savefig(path, format="png")
+    write_figure(path, figure)
 
 
 def write_animation(path: Path, image: NDArray, result: Segmentation, pixel_size: float | None) -> None:

@@ -8,6 +8,7 @@ from matplotlib.ticker import MaxNLocator
 from scipy import ndimage
 
 from pmjump.applications.tracks.track import Tracking
+from pmjump.io.figures import write_figure
 
 _Z_90 = 1.645
 _MOST_NAMED = 12
@@ -50,4 +51,4 @@ def write_picture(path: Path, result: Tracking, title: str) -> None:
     if types.size:
         types.plot.barh(ax=panels["types"], stacked=True, xlabel="probability of each type", xlim=(0, 1), cmap="Set2")
     figure.suptitle(f"{title}: {count} track{'s' * (count != 1)}", parse_math=False)
-    figure.savefig(path, dpi=100)
+    write_figure(path, figure)
