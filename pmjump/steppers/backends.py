@@ -1,13 +1,23 @@
 """Which of PyTensor's back ends a step was asked for, and code that serves NumPy's arrays and JAX's alike."""
 
+from functools import cache
 from typing import Any, Literal
 
 import numpy as np
 from pytensor.compile.mode import get_mode
 from pytensor.link.jax import JAXLinker
 from scipy.linalg.blas import saxpy
+from threadpoolctl import ThreadpoolController
 
 type Backend = Literal["numba", "jax"]
+
+
+_thread_pools = cache(ThreadpoolController)
+
+
+def one_thread() -> Any:
+    """The matrices are small, so more threads only spin, and they would make results depend on the machine."""
+    return _thread_pools().limit(limits=1, user_api="blas")
 
 
 def compile_kwargs(backend: Backend) -> dict[str, str]:

@@ -17,8 +17,7 @@ from pmjump.applications.anatomy.variation import Variation
 from pmjump.applications.progress import Progress, silent
 from pmjump.io.record import checkpoint_for
 from pmjump.ops.lattice import enlarged
-from pmjump.steppers.backends import Backend
-from pmjump.steppers.cascade.step import one_thread
+from pmjump.steppers.backends import Backend, one_thread
 from pmjump.steppers.cascade.target import leading
 
 

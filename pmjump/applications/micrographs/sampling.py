@@ -17,7 +17,7 @@ from pmjump.applications.micrographs.starts import basins, local_radius, outline
 from pmjump.applications.progress import Progress, silent
 from pmjump.distributions.evidence import Remembered, log_ratios
 from pmjump.ops.regions import covered_pixels
-from pmjump.steppers.backends import Backend, compile_kwargs
+from pmjump.steppers.backends import Backend, compile_kwargs, one_thread
 
 LARGEST_COUNT = 20_000
 # Outlines that cover fewer pixels of the image are not counted.
@@ -145,7 +145,8 @@ class SceneSampler:
             pm.set_data(data, model=self.model)
             draws = Draws(effort.chains, [], [], [], ratios[0] + np.maximum(ratios[1:], 0).sum(axis=0))
             try:
-                return self._sample(draws, starts, effort, effort.moves_per_object * (found + 20), rng, progress)
+                with one_thread():
+                    return self._sample(draws, starts, effort, effort.moves_per_object * (found + 20), rng, progress)
             except pj.SceneFullError:
                 capacity = 2 * self.capacity
         raise pj.SceneFullError(_TOO_MANY)

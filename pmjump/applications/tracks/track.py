@@ -23,7 +23,7 @@ from pmjump.distributions.optics import Camera, checked_frames
 from pmjump.distributions.track import Track
 from pmjump.io.checkpoint import Checkpoint
 from pmjump.io.record import checkpoint_for
-from pmjump.steppers.cascade.step import one_thread
+from pmjump.steppers.backends import one_thread
 from pmjump.steppers.step_methods import JumpDiffusion
 
 CHAINS, MOST_DRAWS, MOST_STEPS = 4, 10_000, 10_000

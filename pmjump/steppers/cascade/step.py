@@ -1,7 +1,6 @@
 """`Cascade`: the search and the Hamiltonian kernel as a PyMC step method."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
 from itertools import product
 from typing import Any, ClassVar
 
@@ -15,21 +14,14 @@ from pymc.step_methods.state import dataclass_state
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
 from pytensor.graph.basic import Variable
 from pytensor.tensor.random.basic import CategoricalRV
-from threadpoolctl import ThreadpoolController
 
 from pmjump.distributions.groups import action_of
 from pmjump.ops.graphs import evaluate
+from pmjump.steppers.backends import one_thread
 from pmjump.steppers.cascade.hamiltonian import STATISTICS, Hamiltonian
 from pmjump.steppers.cascade.search import Search
 from pmjump.steppers.cascade.target import Point, Target, leading
 from pmjump.steppers.resuming import Draw, Store, run_chain
-
-_thread_pools = cache(ThreadpoolController)
-
-
-def one_thread() -> Any:
-    """The matrices are small, so more threads only spin, and they would make results depend on the machine."""
-    return _thread_pools().limit(limits=1, user_api="blas")
 
 
 @dataclass_state
