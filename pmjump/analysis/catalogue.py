@@ -82,8 +82,10 @@ def catalogue(
     stride = -(-draws.count.size // _MOST_DRAWS)
     entries = {name: values.reshape(-1, values.shape[2])[::stride] for name, values in draws.entries().items()}
     present = ~np.isnan(next(iter(entries.values())))
-    objects, draw = pd.DataFrame({name: values[present] for name, values in entries.items()}), np.nonzero(present)[0]
-    entry, places = np.zeros(0, dtype=int), [name for name in objects if name.split("[")[0] in wanted]
+    objects = pd.DataFrame({name: values[present] for name, values in entries.items()})
+    draw = np.nonzero(present)[0]
+    entry = np.zeros(0, dtype=int)
+    places = [name for name in objects if name.split("[")[0] in wanted]
     angles = {name: start for name in objects if len(objects) and (start := _turn_start(objects[name])) is not None}
     for name, start in angles.items():
         objects[name] = _unwrapped(objects[name].to_numpy(), start)

@@ -56,23 +56,27 @@ class Consensus:
 
     def labelling(self, order: Sequence[int] | NDArray) -> tuple[NDArray, NDArray]:
         """A label image of the candidates in `order` that do not clash with earlier ones, and which those are."""
-        labels, strength = np.zeros(np.prod(self.shape), np.int32), np.zeros(np.prod(self.shape), np.float32)
+        labels = np.zeros(np.prod(self.shape), np.int32)
+        strength = np.zeros(np.prod(self.shape), np.float32)
         kept: list[int] = []
         for candidate in order:
             span = slice(*self.cover.indptr[candidate : candidate + 2])
             inside = self.cover.data[span] >= 0.5
-            pixels, shares = self.cover.indices[span][inside], self.cover.data[span][inside]
+            pixels = self.cover.indices[span][inside]
+            shares = self.cover.data[span][inside]
             if len(pixels) and np.mean(labels[pixels] > 0) <= _MOST_COVERED:
                 kept.append(candidate)
                 won = shares > strength[pixels]
-                labels[pixels[won]], strength[pixels[won]] = len(kept), shares[won]
+                labels[pixels[won]] = len(kept)
+                strength[pixels[won]] = shares[won]
         labels = _in_one_piece(labels.reshape(self.shape))
         present = np.unique(np.append(labels, 0))
         return np.searchsorted(present, labels).astype(np.int32), np.array(kept, dtype=int)[present[1:] - 1]
 
     def restore(self, image: NDArray) -> NDArray:
         """The posterior mean of an image that is constant on each object and on the background."""
-        pixels, outside = image.reshape(self.cover.shape[1], -1), 1 - self.pixel_probability.reshape(-1, 1)
+        pixels = image.reshape(self.cover.shape[1], -1)
+        outside = 1 - self.pixel_probability.reshape(-1, 1)
         means = self.cover @ pixels / self.cover.sum(axis=1)[:, None]
         background = (outside * pixels).sum(axis=0) / max(outside.sum(), 1e-9)
         covered = (self.cover.T @ self.probability)[:, None]
@@ -86,10 +90,12 @@ class Consensus:
         An explanation names its objects by their place in `listed`, from 1, and others by "?".
         """
         masks = (self.cover >= 0.5).astype(np.float32)
-        shared, sizes = (masks @ masks.T).tocoo(), masks.sum(axis=1)
+        shared = (masks @ masks.T).tocoo()
+        sizes = masks.sum(axis=1)
         rivals = shared.data > _MOST_COVERED * np.minimum(sizes[shared.row], sizes[shared.col])
         graph = sparse.coo_array((np.ones(rivals.sum()), (shared.row[rivals], shared.col[rivals])), shape=shared.shape)
-        cluster_of, names = connected_components(graph)[1], {c: str(n) for n, c in enumerate(listed, start=1)}
+        cluster_of = connected_components(graph)[1]
+        names = {c: str(n) for n, c in enumerate(listed, start=1)}
         present = np.zeros((self.draws, len(self.probability) + 1), dtype=bool)
         present[self.draw, self.candidate] = True
         rows: list[tuple[Any, ...]] = []
@@ -154,14 +160,19 @@ def consensus(draws: Sequence[NDArray] | NDArray, shape: tuple[int, int], *, lea
     least_area
         Outlines that cover fewer of the image's pixels are not counted.
     """
-    outlines, draw = np.concatenate(list(draws)), np.repeat(np.arange(len(draws)), [len(one) for one in draws])
+    outlines = np.concatenate(list(draws))
+    draw = np.repeat(np.arange(len(draws)), [len(one) for one in draws])
     present = ~np.isnan(outlines[:, 0, 0])
-    outlines, draw = outlines[present].astype(float), draw[present]
+    outlines = outlines[present].astype(float)
+    draw = draw[present]
     masks = covered_pixels(outlines, shape)
     visible = np.flatnonzero(np.diff(masks.indptr) >= least_area)
-    outlines, draw, masks = outlines[visible], draw[visible], masks[visible]
+    outlines = outlines[visible]
+    draw = draw[visible]
+    masks = masks[visible]
 
-    owner, untried = np.full(len(draw), -1), np.ones(len(draw), dtype=bool)
+    owner = np.full(len(draw), -1)
+    untried = np.ones(len(draw), dtype=bool)
     least = _LEAST_PROBABILITY * len(draws)
     for attempt in range(_ROUNDS):
         free = np.flatnonzero(owner < 0)
@@ -180,5 +191,6 @@ def consensus(draws: Sequence[NDArray] | NDArray, shape: tuple[int, int], *, lea
         (np.ones(len(draw), np.float32), (draw, np.arange(len(draw)))), shape=(len(draws), len(draw))
     )
     covering = np.bincount((by_draw @ masks).indices, minlength=masks.shape[1]).reshape(shape) / len(draws)
-    position, cover = np.flatnonzero(present)[visible], _mean_masks(owner, masks)
+    position = np.flatnonzero(present)[visible]
+    cover = _mean_masks(owner, masks)
     return Consensus(shape, outlines, draw, owner, position, len(draws), sizes[order] / len(draws), cover, covering)

@@ -73,7 +73,8 @@ def bayes_factor(idata: Any, count: int, against: int, *, scene: Any = None, pri
     """
     odds, error = _odds(SceneDraws.read(idata, scene), count, against, "posterior")
     if prior is not None:
-        prior_odds, prior_error = _stated_odds(prior, count, against), 0.0
+        prior_odds = _stated_odds(prior, count, against)
+        prior_error = 0.0
     elif "prior" in idata.children:
         prior_odds, prior_error = _odds(SceneDraws.read(idata, scene, "prior"), count, against, "prior")
     else:
@@ -100,7 +101,8 @@ def diagnose(idata: Any, scene: Any = None) -> pd.DataFrame:
     former. A count that never changes is taken as certain, not stuck, only if several chains agree on it.
     """
     draws = SceneDraws.read(idata, scene)
-    table, counts = convergence(draws), draws.count.to_numpy()
+    table = convergence(draws)
+    counts = draws.count.to_numpy()
     changes = np.count_nonzero(np.diff(counts), axis=1)
     disagree = np.ptp(np.median(counts, axis=1)) > 0 or changes.mean() >= _MANY_CHANGES or len(counts) == 1
     stuck = np.flatnonzero((changes == 0) & disagree)

@@ -6,8 +6,10 @@ from scipy.spatial import KDTree
 
 _COMPARED_DRAWS = 30
 # An entry takes objects within this many of its standard deviations, which start in this range of the typical one.
-_REACH, _DEVIATIONS = 4.0, (0.3, 4.0)
-_REFITS, _WIDENINGS = 5, 15
+_REACH = 4.0
+_DEVIATIONS = (0.3, 4.0)
+_REFITS = 5
+_WIDENINGS = 15
 # A wide entry needs independent objects to share a draw this often by chance, and its own to do so half as often.
 _LEAST_CLASHES = 16
 
@@ -35,21 +37,27 @@ def _around(tree: KDTree, draw: NDArray, is_free: NDArray, centre: NDArray, devi
 
 def group(points: NDArray, draw: NDArray, draws: int, least: float) -> NDArray:
     """Each point's entry, or -1. The densest places go first, and take at most one point from each draw."""
-    tree, neighbours = KDTree(points), int(min(len(points), max(2, least), 30))
+    tree = KDTree(points)
+    neighbours = int(min(len(points), max(2, least), 30))
     sparseness = tree.query(points, [neighbours])[0][:, 0]
-    entry, (is_free, is_untried, is_loose) = np.full(len(points), -1), np.ones((3, len(points)), dtype=bool)
+    entry = np.full(len(points), -1)
+    (is_free, is_untried, is_loose) = np.ones((3, len(points)), dtype=bool)
     for seed in (order := np.argsort(sparseness, kind="stable")):
         if not is_untried[seed]:
             continue
-        centre, deviation, is_untried[seed] = points[seed], np.ones(points.shape[1]), False
+        centre = points[seed]
+        deviation = np.ones(points.shape[1])
+        is_untried[seed] = False
         for _ in range(_REFITS):
             members = _around(tree, draw, is_free, centre, deviation)[0]
             if len(members) < max(2, least / 4):
                 break
-            centre, deviation = np.median(points[members], axis=0), np.clip(points[members].std(axis=0), *_DEVIATIONS)
+            centre = np.median(points[members], axis=0)
+            deviation = np.clip(points[members].std(axis=0), *_DEVIATIONS)
         is_untried[members] = False
         if len(members) >= least:
-            entry[members], is_free[members] = seed, False
+            entry[members] = seed
+            is_free[members] = False
             # It may be only a piece of a vaguer object.
             is_loose[members] = deviation.max() == _DEVIATIONS[1] or len(members) < draws / 4
     is_untried = is_loose.copy()
@@ -58,7 +66,8 @@ def group(points: NDArray, draw: NDArray, draws: int, least: float) -> NDArray:
             members, seen = _widened(tree, draw, draws, is_loose, points[seed], max(1.0, sparseness[seed] / _REACH))
             is_untried[seen] = False
             if len(members) >= least:
-                entry[members], is_loose[members] = len(points) + seed, False
+                entry[members] = len(points) + seed
+                is_loose[members] = False
     return np.where(np.bincount(entry + 1)[entry + 1] >= least, entry, -1)
 
 
@@ -69,13 +78,17 @@ def _widened(
 
     One object gives a draw one point at most, where a haze of passing ones often gives it two.
     """
-    deviation, best, members = np.full(len(centre), start), np.zeros(0, dtype=int), np.zeros(0, dtype=int)
+    deviation = np.full(len(centre), start)
+    best = np.zeros(0, dtype=int)
+    members = np.zeros(0, dtype=int)
     for _ in range(_WIDENINGS):
-        before, (members, clashes) = len(members), _around(tree, draw, is_free, centre, deviation)
+        before = len(members)
+        (members, clashes) = _around(tree, draw, is_free, centre, deviation)
         rate = (len(members) + clashes) / draws
         by_chance = draws * (rate + np.expm1(-rate))
         if len(members) <= before or (by_chance >= _LEAST_CLASHES and clashes > by_chance / 2):
             break
         best = members if by_chance >= _LEAST_CLASHES else best
-        centre, deviation = np.median(tree.data[members], axis=0), np.maximum(tree.data[members].std(axis=0), 1)
+        centre = np.median(tree.data[members], axis=0)
+        deviation = np.maximum(tree.data[members].std(axis=0), 1)
     return best, members

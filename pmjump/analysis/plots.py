@@ -27,7 +27,8 @@ def _canvas(backend: str | None, labels: tuple[str, str], pc_kwargs: dict[str, A
         "figure_kwargs", {"figsize": (7, 4), "layout": "constrained"} if _is_matplotlib(backend) else {}
     )
     collection = az.PlotCollection.wrap(xr.Dataset({"scene": 0}), cols=["__variable__"], backend=backend, **pc_kwargs)
-    target, drawing = collection.get_target("scene", {}), _drawing(collection)
+    target = collection.get_target("scene", {})
+    drawing = _drawing(collection)
     drawing.xlabel(labels[0], target)
     drawing.ylabel(labels[1], target)
     return collection, target, drawing
@@ -41,9 +42,11 @@ def plot_count(
     idata: Any, scene: Any = None, *, group: str = "posterior", backend: str | None = None, **pc_kwargs: Any
 ) -> Any:
     """p(k), with whiskers of two Monte Carlo standard errors. Other keywords go to ArviZ's `PlotCollection`."""
-    table, name = count_probabilities(idata, scene, group=group), SceneDraws.read(idata, scene, group).name
+    table = count_probabilities(idata, scene, group=group)
+    name = SceneDraws.read(idata, scene, group).name
     collection, target, drawing = _canvas(backend, (f"number of {name}", f"{group} probability"), pc_kwargs)
-    counts, (probability, error) = table.index.to_numpy(), table.to_numpy().T
+    counts = table.index.to_numpy()
+    (probability, error) = table.to_numpy().T
     drawing.hist(probability, counts - 0.5, counts + 0.5, target)
     drawing.ciliney(counts, np.maximum(probability - 2 * error, 0), probability + 2 * error, target, color="black")
     drawing.xticks(*_whole_ticks(counts), target)
@@ -54,7 +57,8 @@ def plot_count_trace(idata: Any, scene: Any = None, *, backend: str | None = Non
     """The count against the draw, with a line for each chain."""
     count = SceneDraws.read(idata, scene).count
     collection = az.plot_trace(idata, var_names=[count.name], backend=backend, **pc_kwargs)
-    target, drawing = collection.get_target(count.name, {}), _drawing(collection)
+    target = collection.get_target(count.name, {})
+    drawing = _drawing(collection)
     drawing.yticks(*_whole_ticks(count.to_numpy()), target)
     drawing.xlabel("draw", target)
     return collection
@@ -75,7 +79,8 @@ def plot_intensity(
     A vector mark of length 2 counts as two, and its entries can be named as "place[0]". Two need Matplotlib.
     """
     draws = SceneDraws.read(idata, scene, group)
-    entries, wanted = draws.entries(), [marks] if isinstance(marks, str) else marks
+    entries = draws.entries()
+    wanted = [marks] if isinstance(marks, str) else marks
     names = [name for mark in wanted for name in entries if mark in (name, name.split("[")[0])]
     if not len(wanted) <= len(names) <= (2 if _is_matplotlib(backend) else 1) or not names:
         raise ValueError(f"Name one of {list(entries)}, or with Matplotlib two.")

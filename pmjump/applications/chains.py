@@ -36,7 +36,8 @@ def kept_draws(
 
 def in_slots(rows: NDArray, draw: NDArray, draws: int) -> NDArray:
     """(draws, slots, ...), with NaN where there is no object, from a row for each object and the draw that holds it."""
-    order, counts = np.argsort(draw, kind="stable"), np.bincount(draw, minlength=draws)
+    order = np.argsort(draw, kind="stable")
+    counts = np.bincount(draw, minlength=draws)
     slot = np.empty_like(order)
     slot[order] = np.arange(len(draw)) - np.repeat(counts.cumsum() - counts, counts)
     result = np.full((draws, max(1, int(counts.max())), *rows.shape[1:]), np.nan, np.float32)

@@ -39,13 +39,15 @@ def run_jobs(
             return error
 
     # Everything is read once beforehand, so that a bad file is reported at once and not hours later.
-    whole, divided = list[str](), list[str]()
+    whole = list[str]()
+    divided = list[str]()
     for name in paths:
         if isinstance(job := prepared(name), Job):
             (divided if job.has_parts else whole).append(name)
         else:
             yield name, job
-    sent, total = [] if workers.runs_here(len(whole)) else whole, len(whole) + len(divided)
+    sent = [] if workers.runs_here(len(whole)) else whole
+    total = len(whole) + len(divided)
     outcomes = workers.map(_finish, ((prepared(name),) for name in sent), len(sent))
     for done, (name, outcome) in enumerate(zip(sent, outcomes, strict=True), start=1):
         progress(f"{done} of {total}", done / total)

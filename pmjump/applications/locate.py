@@ -11,22 +11,28 @@ import pmjump as pj
 from pmjump.distributions.evidence import Remembered, log_ratios
 from pmjump.ops.regions import covered_pixels
 
-_GUESSES, _STARTS, _COARSE_PIXELS = 8000, 12, 20_000
+_GUESSES = 8000
+_STARTS = 12
+_COARSE_PIXELS = 20_000
 _SPREADS = (0.3, 0.15, 0.07, 0.04)
 # The whole object's evidence is worth this many nats at each stage. After each, the worse half of the chains stop.
 _GAINS = (150, 400, 1000, 2500)
-_TUNE, _MOVES = 30, 500
+_TUNE = 30
+_MOVES = 500
 
 
 def _guesses(evidence: NDArray, patch: NDArray, template: Any, rng: np.random.Generator) -> NDArray:
     """For each direction, the best of shapes from the prior, put ever nearer to the best poses so far."""
-    stride, mean = 1 + int(np.sqrt(evidence.size / _COARSE_PIXELS)), template.mean @ [1j, 1]
+    stride = 1 + int(np.sqrt(evidence.size / _COARSE_PIXELS))
+    mean = template.mean @ [1j, 1]
     coarse = ndimage.uniform_filter(evidence, stride)[::stride, ::stride]
     size = np.sqrt(patch.sum() / pj.outline_area(template.mean))
     centres = np.full(_STARTS, np.array(ndimage.center_of_mass(patch)) @ [1j, 1])
-    factors, best = 0.9 * size * np.exp(2j * np.pi * np.arange(_STARTS) / _STARTS), np.empty((0, len(mean)))
+    factors = 0.9 * size * np.exp(2j * np.pi * np.arange(_STARTS) / _STARTS)
+    best = np.empty((0, len(mean)))
     for spread in _SPREADS:
-        shapes, parent = template.draw(rng, _GUESSES) @ [1j, 1], rng.integers(len(centres), size=_GUESSES)
+        shapes = template.draw(rng, _GUESSES) @ [1j, 1]
+        parent = rng.integers(len(centres), size=_GUESSES)
         shifts, changes = spread * rng.normal(size=(2, _GUESSES, 2)) @ [1j, 1]
         factor = factors[parent] * np.exp(0.4 * changes) / (shapes @ mean.conj() / len(mean))
         points = np.vstack([best, (centres[parent] + size * shifts)[:, None] + factor[:, None] * shapes])
@@ -34,7 +40,9 @@ def _guesses(evidence: NDArray, patch: NDArray, template: Any, rng: np.random.Ge
         order = np.argsort(-(covered_pixels(outlines / stride, coarse.shape) @ coarse.ravel()))
         directions = (np.angle(points[order] @ mean.conj()) / (2 * np.pi) % 1 * _STARTS).astype(int)
         chosen = order[np.unique(directions, return_index=True)[1]]
-        best, centres, factors = points[chosen], points[chosen].mean(axis=1), points[chosen] @ mean.conj() / len(mean)
+        best = points[chosen]
+        centres = points[chosen].mean(axis=1)
+        factors = points[chosen] @ mean.conj() / len(mean)
     return outlines[chosen]
 
 
@@ -62,15 +70,19 @@ def locate(
     Chains from several poses are cooled together, and the best is kept. Their mean is the estimate. Its
     temperature is not calibrated, so their spread shows which parts are unsure, and not by how much.
     """
-    rng, densities = np.random.default_rng(seed), Remembered(texture).log_densities(np.asarray(image, dtype=float))
+    rng = np.random.default_rng(seed)
+    densities = Remembered(texture).log_densities(np.asarray(image, dtype=float))
     evidence, patch = _edge_evidence(densities)
     # A border of background keeps the outline from leaving the frame for free.
     border = round(np.sqrt(patch.sum()))
-    evidence, patch = np.pad(evidence, border, constant_values=evidence.min()), np.pad(patch, border)
+    evidence = np.pad(evidence, border, constant_values=evidence.min())
+    patch = np.pad(patch, border)
     guesses = _guesses(evidence, patch, template, rng)
-    gain, inside = np.maximum(evidence, 0).sum(), special.expit(evidence)
+    gain = np.maximum(evidence, 0).sum()
+    inside = special.expit(evidence)
     with pm.Model(model=None):
-        outline, temperature = pj.ClosedCurve.dist(evidence.shape, template), pm.Data("temperature", 1.0)
+        outline = pj.ClosedCurve.dist(evidence.shape, template)
+        temperature = pm.Data("temperature", 1.0)
         scene = pj.Scene("shape", count=pm.DiscreteUniform.dist(1, 1), marks={"outline": outline})
         pj.GibbsTexture("image", scene, pj.GivenTexture(), temperature=temperature, overlap=0, observed=inside)
         points = [{"shape": scene.pack(outline=[guess])} for guess in guesses]

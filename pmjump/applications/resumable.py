@@ -45,7 +45,8 @@ def _identity(model: Any, start: dict[str, Any]) -> dict[str, Any]:
             return [f"{term:.12g}" for term in terms(None, *(point[value.name] for value in model.value_vars))]
 
     # The start alone will not do: an empty scene shows neither its marks' priors nor what objects add.
-    rng, points = np.random.default_rng(0), [dict(start) for _ in range(_PROBES)]
+    rng = np.random.default_rng(0)
+    points = [dict(start) for _ in range(_PROBES)]
     for rv in model.free_RVs:
         name = model.rvs_to_values[rv].name
         if isinstance(rv, SceneVariable):
@@ -94,7 +95,8 @@ def sample_to_disk(
     step = step or (Cascade if any(map(action_of, model.free_RVs)) else JumpDiffusion)(model=model)
     if not hasattr(step, "iterate") or set(step.vars) != set(model.value_vars):
         raise ValueError("sample_to_disk needs one of pmjump's step methods that takes all of the model's variables.")
-    start, checkpoint = model.initial_point(random_seed=random_seed), Checkpoint(Path(folder))
+    start = model.initial_point(random_seed=random_seed)
+    checkpoint = Checkpoint(Path(folder))
     settings = {"step": step.description, "tune": int(tune), "chains": int(chains), "random_seed": int(random_seed)}
     _claim(checkpoint, settings | _identity(model, start))
     start = step.best if isinstance(step, Cascade) and step.searches and tune else start

@@ -91,7 +91,8 @@ class Workers:
     def __init__(self, count: int | None = None, scheduler: str | None = None) -> None:
         if count is not None and (count < 1 or scheduler):
             raise ValueError("Give either a number of workers, from 1, or a scheduler's address.")
-        self.count, self.scheduler = count, scheduler
+        self.count = count
+        self.scheduler = scheduler
         self.client: Any = None
 
     def __enter__(self) -> Self:
@@ -100,7 +101,9 @@ class Workers:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if self.client is None:
             return
-        client, cluster, self.client = self.client, self.client.cluster, None
+        client = self.client
+        cluster = self.client.cluster
+        self.client = None
 
         def close() -> None:
             client.close()
@@ -177,7 +180,8 @@ class _Whole:
     """A task that Dask passes on as it is, without looking inside for tasks of its own."""
 
     def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
-        self.function, self.arguments = function, arguments
+        self.function = function
+        self.arguments = arguments
 
 
 def _attempt_whole(task: _Whole) -> Any:

@@ -19,7 +19,8 @@ def _at_least[T: (int, float)](kind: type[T], least: float, wanted: str) -> Call
     return number
 
 
-_natural, _several = _at_least(int, 0, "0 or more"), _at_least(int, 2, "2 or more")
+_natural = _at_least(int, 0, "0 or more")
+_several = _at_least(int, 2, "2 or more")
 _positive = _at_least(float, math.ulp(0), "a positive number")
 
 

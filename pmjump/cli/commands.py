@@ -24,7 +24,8 @@ def _backend(device: str | None) -> str:
 @contextmanager
 def _workers(options: dict[str, Any], device: str | None, inputs: list[Path], module: str) -> Iterator[Any]:
     """For several inputs they start at once, and load `module` while this process does."""
-    count, scheduler = options.pop("workers"), options.pop("scheduler")
+    count = options.pop("workers")
+    scheduler = options.pop("scheduler")
     if count == 1:
         os.environ.update(ONE_CORE)
     # Several processes would each claim the one GPU's memory.
@@ -51,7 +52,8 @@ def train(display: Display, folder: Path, out: Path, membranes: bool, device: st
     if membranes:
         if options.pop("texture") != "network" or options.pop("pixel_size"):
             raise ValueError("--membranes takes neither --texture nor --pixel-size.")
-        (used, unlabelled), purpose = train_membrane_folder(folder, out, **options), "membranes"
+        (used, unlabelled) = train_membrane_folder(folder, out, **options)
+        purpose = "membranes"
     else:
         model, used, unlabelled = train_folder(folder, out, **options)
         purpose = f"objects about {2 * model.template.radius / model.zoom:.0f} pixels wide"
@@ -82,7 +84,8 @@ def segment(
         from pmjump.applications.micrographs.results import ResultFolder
 
         options["backend"] = _backend(device)
-        folder, loaded = ResultFolder(out.absolute(), overwrite), pj.MicrographModel.load(model) if model else None
+        folder = ResultFolder(out.absolute(), overwrite)
+        loaded = pj.MicrographModel.load(model) if model else None
         display.report(Batch(images, folder, loaded, _choice(options), options).run(workers, display.progress), out)
 
 

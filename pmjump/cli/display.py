@@ -41,7 +41,8 @@ class Display:
 
     def report(self, outcomes: Iterable[tuple[str, str | Exception]], out: Path) -> None:
         """Say how each file of a batch went, and raise if any failed."""
-        failed, finished = dict[str, Exception](), set[str]()
+        failed = dict[str, Exception]()
+        finished = set[str]()
         for name, outcome in outcomes:
             if isinstance(outcome, Exception):
                 failed[name] = outcome

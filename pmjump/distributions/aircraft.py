@@ -24,7 +24,8 @@ class Mesh:
     faces: NDArray
 
     def __post_init__(self) -> None:
-        vertices, faces = np.asarray(self.vertices, float), np.asarray(self.faces)
+        vertices = np.asarray(self.vertices, float)
+        faces = np.asarray(self.faces)
         is_shaped = vertices.shape[1:] == faces.shape[1:] == (3,) and faces.dtype.kind in "iu" and faces.size
         if not (is_shaped and np.isfinite(vertices).all() and 0 <= faces.min() <= faces.max() < len(vertices)):
             raise ValueError(
@@ -52,7 +53,8 @@ class Mesh:
 
     def cloud(self, points: int) -> NDArray:
         """(points, 4): places spread evenly over the surface, and the area that each stands for."""
-        (corners, areas), (along, across) = self._triangles(), qmc.Halton(2, scramble=False).random(points).T
+        (corners, areas) = self._triangles()
+        (along, across) = qmc.Halton(2, scramble=False).random(points).T
         chosen = corners[np.searchsorted(areas.cumsum(), (np.arange(points) + 0.5) / points * areas.sum())]
         shares = np.column_stack([1 - np.sqrt(along), np.sqrt(along) * (1 - across), np.sqrt(along) * across])
         return np.column_stack([np.einsum("pc,pcx->px", shares, chosen), np.full(points, areas.sum() / points)])
@@ -60,7 +62,8 @@ class Mesh:
 
 def _aircraft(name: str, length: float, *wings: tuple[float, float, float, float, float]) -> Mesh:
     """A spindle with a fin, and wings given as the root's front and chord, the tip's front and chord, and the span."""
-    nose, waist = length / 2, length / 22
+    nose = length / 2
+    waist = length / 22
     ring = [(length / 8, waist * y, waist * z) for y, z in ((1, 0), (0, 1), (-1, 0), (0, -1))]
     triangles: list[Any] = [[(end, 0, 0), ring[k - 1], ring[k]] for end in (nose, -nose) for k in range(4)]
     triangles.append([(-0.6 * nose, 0, 0), (-nose, 0, 0), (-nose, 0, 0.4 * nose)])

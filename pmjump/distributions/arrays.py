@@ -32,10 +32,12 @@ class SensorArray:
     """
 
     def __init__(self, elements: ArrayLike, wavelengths: ArrayLike = 1.0, *, near_field: bool = False) -> None:
-        points, self.wavelengths = np.asarray(elements), np.ravel(np.asarray(wavelengths, dtype=float))
+        points = np.asarray(elements)
+        self.wavelengths = np.ravel(np.asarray(wavelengths, dtype=float))
         if points.dtype.kind not in "iuf" or points.ndim not in (1, 2) or points.shape[1:] > (3,) or len(points) < 2:
             raise ValueError(f"The elements' positions must be real, of shape (elements, axes), not {points.shape}.")
-        self.elements, self.near_field = points.astype(float).reshape(len(points), -1), near_field
+        self.elements = points.astype(float).reshape(len(points), -1)
+        self.near_field = near_field
         if not np.isfinite(self.elements).all() or not np.ptp(self.elements, axis=0).any():
             raise ValueError("The elements' positions must be finite, and not all the same.")
         if not (np.isfinite(self.wavelengths) & (self.wavelengths > 0)).all():
@@ -53,7 +55,8 @@ class SensorArray:
 
     def response(self, positions: ArrayLike) -> NDArray:
         """(..., frequencies, elements), for positions of shape (..., axes)."""
-        points, elements = np.array(positions, dtype=float, order="C"), np.ascontiguousarray(self.elements.T)
+        points = np.array(positions, dtype=float, order="C")
+        elements = np.ascontiguousarray(self.elements.T)
         parts = np.stack([steering(elements, points.reshape(-1, len(elements)), wave) for wave in self.waves], axis=1)
         return (parts[:, :, 0] + 1j * parts[:, :, 1]).reshape(*points.shape[:-1], len(self.waves), len(self.elements))
 
@@ -61,7 +64,8 @@ class SensorArray:
         self, positions: ArrayLike, snr: ArrayLike, snapshots: int = 4, noise: Any = 1.0, seed: Any = None
     ) -> NDArray:
         """Complex snapshots, as (steps, frequencies, snapshots, elements), from what `ArraySnapshots` takes."""
-        rng, heard = np.random.default_rng(seed), self.response(np.nan_to_num(positions))
+        rng = np.random.default_rng(seed)
+        heard = self.response(np.nan_to_num(positions))
 
         def circular(*shape: int) -> NDArray:
             return rng.normal(size=(*shape, 2)) @ np.array([1, 1j]) / np.sqrt(2)
@@ -81,7 +85,8 @@ class SensorArray:
 
     def checked(self, y: ArrayLike) -> NDArray:
         """Snapshots as (steps, frequencies, snapshots, elements)."""
-        y, frequencies = np.asarray(y), len(self.waves)
+        y = np.asarray(y)
+        frequencies = len(self.waves)
         if y.dtype.kind != "c" or not y.imag.any():
             raise ValueError(
                 f"The snapshots are real-valued ({y.dtype}), but complex baseband (I + iQ) samples are needed."
@@ -166,7 +171,9 @@ class ArraySnapshots(pm.Distribution):
 
 @_logprob.register(SnapshotsRV)
 def _log_density(op: SnapshotsRV, values: Sequence[Variable], rng: Any, size: Any, *parameters: Any, **_: Any) -> Any:
-    (y,), (positions, snr, noise, _snapshots), array = values, parameters, op.law.array
+    (y,) = values
+    (positions, snr, noise, _snapshots) = parameters
+    array = op.law.array
     geometry = pytensor.shared(np.ascontiguousarray(array.elements.T)), pytensor.shared(array.waves)
     quiet = -((y**2).sum(axis=(0, 2, 3, 4)) / noise + y[:, 0, :, 0].size * pt.log(np.pi * noise)).sum()
     return quiet + Evidence()(y, *geometry, positions, snr, noise).sum()

@@ -39,7 +39,8 @@ def _growth(name: str, law: PathLaw) -> Jump:
     """An arc is born or dies at the end, and all that lies beyond the shorter curve is drawn afresh."""
 
     def change(curve: Any, longer: Variable, fresh: Variable) -> Any:
-        arcs, old = curve.arcs + 2 * longer - 1, law.innovations(curve[name])
+        arcs = curve.arcs + 2 * longer - 1
+        old = law.innovations(curve[name])
         kept = pt.minimum(arcs, curve.arcs)
         is_new = np.arange(law.shape[0]) > pt.maximum(kept, 1)
         restoring, log_jacobian = redrawn(is_new, old, fresh, law.log_volumes(old), law.log_volumes(fresh))
@@ -89,7 +90,8 @@ class _Opening:
         return Jump(self.open, auxiliary=to_open, backward=self.close, backward_auxiliary=to_close)
 
     def open(self, curve: Any, vertex: Variable, extra: Variable, noise: Variable, idle_outline: Variable) -> Any:
-        outline, size = curve[self.outline], self.outline_law.shape[0]
+        outline = curve[self.outline]
+        size = self.outline_law.shape[0]
         arcs = self._arcs(outline) + extra
         path = self.law.continued(self._along(outline, vertex, arcs) + self._stray * noise, arcs, noise)
         undo = {
@@ -103,7 +105,8 @@ class _Opening:
         return [made], undo, pt.switch(possible, self._log_jacobian(outline, arcs, noise), -np.inf)
 
     def close(self, curve: Any, slip: Variable, weights: Variable, idle_path: Variable, idle_arcs: Variable) -> Any:
-        path, arcs = curve[self.path], curve.arcs
+        path = curve[self.path]
+        arcs = curve.arcs
         outline = self.outline_law.coordinates.backward(self._around(path, arcs) + self._deviations * weights)
         outline = pt.specify_shape(outline, self.outline_law.shape)
         vertex = (self._nearest(outline, path) + slip) % self.outline_law.shape[0]
@@ -143,7 +146,8 @@ class _Opening:
     def _around(self, path: Variable, arcs: Variable) -> Variable:
         """The coordinates of the outline that the path suggests, drawn towards the template."""
         polygon = Resample()(active_part(path, arcs), np.zeros(self.outline_law.shape))
-        coordinates, angle = self.outline_law.coordinates.forward(polygon), 2 * np.pi / pt.maximum(arcs + 1, 3)
+        coordinates = self.outline_law.coordinates.forward(polygon)
+        angle = 2 * np.pi / pt.maximum(arcs + 1, 3)
         # The path's chords cut inside the outline.
         return self._trust * coordinates[2].inc(0.5 * pt.log(angle / pt.sin(angle)))
 

@@ -93,7 +93,8 @@ class Deformation:
 
     def _carry(self, points: Any, direction: int, placement: Any = None) -> Any:
         """`points` is a field of them, or None for the nodes. Affine maps in a row cost one pass together."""
-        ndim, centre = self.grid.ndim, self.grid.derive(_centre, 1, dtype="float64")
+        ndim = self.grid.ndim
+        centre = self.grid.derive(_centre, 1, dtype="float64")
         pending: list[tuple[Any, Any]] = []
         for action, value in self.groups[::-direction]:
             if action.affine:
@@ -106,7 +107,8 @@ class Deformation:
                 if points is None and not pending:
                     points = (self._indices + flow) * self._spacing
                 else:
-                    points, pending = self._apply(pending, points), []
+                    points = self._apply(pending, points)
+                    pending = []
                     points = points + resample(flow, points / self._spacing) * self._spacing
         if placement is not None:
             pending.append((placement[:, :ndim], placement[:, ndim]))
@@ -116,7 +118,8 @@ class Deformation:
         points = self._indices * self._spacing if points is None else points
         if not maps:
             return points
-        total, offset = pt.eye(self.grid.ndim), pt.zeros(self.grid.ndim)
+        total = pt.eye(self.grid.ndim)
+        offset = pt.zeros(self.grid.ndim)
         for matrix, shift in maps:
             total, offset = (total, offset) if matrix is None else (pt.dot(matrix, total), pt.dot(matrix, offset))
             offset = offset + shift
@@ -156,7 +159,8 @@ class Deformation:
             A matrix of shape (axes, axes + 1) from a point and a 1 to the template's index. By default the template
             has the grid's origin and spacing.
         """
-        grid, image = self.grid, self.grid.with_channels(template, "The template")
+        grid = self.grid
+        image = self.grid.with_channels(template, "The template")
         placement = grid.derive(_same_grid, 2, dtype="float64") if placement is None else pt.as_tensor(placement)
         indices = self._carry(None, 1, grid.derive(_reduced_placement, 2, image, placement, dtype="float64"))
         seen = grid.derive(_reduced_template, grid.ndim + 1, image, placement)

@@ -31,7 +31,9 @@ class Remembered(Texture):
     """A texture that keeps its last results, since every chain asks for them and a network takes a while."""
 
     def __init__(self, texture: Texture) -> None:
-        self.texture, self.rim, self._known = texture, texture.rim, dict[bytes, NDArray]()
+        self.texture = texture
+        self.rim = texture.rim
+        self._known = dict[bytes, NDArray]()
 
     @property
     def channels(self) -> int:
@@ -71,7 +73,8 @@ def with_gulfs(probabilities: NDArray, reach: int) -> NDArray:
 
     A gulf between two cores has few pixels, and on its own evidence would lose to the prior's cost of a second object.
     """
-    densities, core = np.log(probabilities + _LEAST_PROBABILITY, dtype=float), probabilities[2]
+    densities = np.log(probabilities + _LEAST_PROBABILITY, dtype=float)
+    core = probabilities[2]
     if reach:
         densities[2] -= _GULF_NATS * (closing(core, disk(reach, decomposition="crosses")) - core)
     return densities

@@ -121,7 +121,8 @@ class Elastic(pm.Continuous):
         def velocity(t: Any) -> Any:
             along = grid.derive(_directions, grid.ndim + 1)
             t = t + ((lame_ratio + 2.0) ** -0.5 - 1) * along * (along * t).sum(axis=0)
-            cosines, sines = grid.per_axis(_cosines), grid.per_axis(_sines)
+            cosines = grid.per_axis(_cosines)
+            sines = grid.per_axis(_sines)
             bases = ([*cosines[:axis], sines[axis], *cosines[axis + 1 :]] for axis in range(grid.ndim))
             return pt.concatenate([separable(t[axis : axis + 1], basis) for axis, basis in enumerate(bases)])
 

@@ -23,7 +23,8 @@ class Footprint:
 
     @classmethod
     def of(cls, scene: Any) -> "Footprint":
-        outlines, paths = scene.marks_from(ClosedCurveRV), scene.marks_from(OpenCurveRV)
+        outlines = scene.marks_from(ClosedCurveRV)
+        paths = scene.marks_from(OpenCurveRV)
         if max(len(outlines), len(paths)) != 1:
             raise ValueError("The scene must have one pj.ClosedCurve mark, one pj.OpenCurve mark, or one of each.")
         discrete = {column.name for column in scene.layout.columns if column.discrete and not column.shape}

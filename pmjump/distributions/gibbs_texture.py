@@ -73,13 +73,16 @@ class TextureLaw:
 
     def log_density(self, image: Variable, parameters: Sequence[Variable]) -> Variable:
         background, covered, core = self.evidence(image, parameters)
-        objects, polygon, rim = self.layout.objects(parameters[0]), self.footprint.polygon, self.texture.rim
+        objects = self.layout.objects(parameters[0])
+        polygon = self.footprint.polygon
+        rim = self.texture.rim
         layers = covered[None]
         if self.texture.classes > 1:
             layers += PythonOp(self.class_maps, 3)(image, parameters[4]) / parameters[2]
 
         def gain(**marks: Variable) -> Variable:
-            shape, is_closed = polygon(marks), self.footprint.is_closed(marks)
+            shape = polygon(marks)
+            is_closed = self.footprint.is_closed(marks)
             total = region_integral(shape, layers, self.layer(marks))
             if rim and self.footprint.outline:
                 total += is_closed * region_integral(inset(marks[self.footprint.outline], as_data(rim)), core)
@@ -99,7 +102,8 @@ class TextureLaw:
 
     def draw(self, rng: np.random.Generator, size: int, *parameters: NDArray) -> NDArray:
         scene, frame = parameters[:2]
-        regions, shape = np.zeros(frame.astype(int), dtype=int), tuple(frame.astype(int))
+        regions = np.zeros(frame.astype(int), dtype=int)
+        shape = tuple(frame.astype(int))
         for row in self.layout.unpack(scene):
             polygon, layer = self._shape_and_class(None, row)
             regions[coverage(polygon[None], shape) > 0] = 1 + layer
@@ -170,7 +174,8 @@ class GibbsTexture(Distribution):
     rv_type = GibbsTextureRV
 
     def __new__(cls, name: str, scene: Any, texture: Any, *, observed: Any = None, **kwargs: Any) -> Any:
-        dims, image = kwargs.pop("dims", None), cls.dist(scene, texture, **kwargs)
+        dims = kwargs.pop("dims", None)
+        image = cls.dist(scene, texture, **kwargs)
         if observed is not None:
             known = observed.get_value() if isinstance(observed, SharedVariable) else np.ma.filled(observed, np.nan)
             require_image(known, image.owner.op.law.texture.channels, f"The observed {name!r}")
@@ -198,7 +203,8 @@ class GibbsTexture(Distribution):
         textures = [*(texture if isinstance(texture, Sequence) else [texture]), *([membranes] if membranes else [])]
         if not (isinstance(scene, SceneVariable) and textures and all(isinstance(x, Texture) for x in textures)):
             raise TypeError("GibbsTexture takes a pj.Scene and then a texture, such as pj.GaussianTexture.fit(...).")
-        footprint, joined = Footprint.of(scene), ClassTextures(textures) if len(textures) > 1 else textures[0]
+        footprint = Footprint.of(scene)
+        joined = ClassTextures(textures) if len(textures) > 1 else textures[0]
         if joined.classes > 1 + bool(membranes) and "kind" not in scene.layout.names:
             raise ValueError("Several classes of texture need a mark 'kind', such as pm.Categorical.dist([0.7, 0.3]).")
         settings = [pt.as_tensor(setting).astype("float64") for setting in (temperature, offset, smoothing)]

@@ -73,7 +73,8 @@ class Grid:
         self, shape: Sequence[int], spacing: Any = 1.0, *, detail: float | None = None, resizable: bool = False
     ) -> None:
         geometry = _geometry(shape, spacing, detail)
-        self.ndim, self.scale = len(shape), Scale()()
+        self.ndim = len(shape)
+        self.scale = Scale()()
         self.geometry = pytensor.shared(geometry) if resizable else pt.constant(geometry)
         self._derived: dict[Any, Any] = {}
 

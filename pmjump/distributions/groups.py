@@ -39,7 +39,8 @@ class GroupRV(NormalRV):
     __props__ = (*NormalRV.__props__, "action")
 
     def __init__(self, action: Action, **kwargs: Any) -> None:
-        self.action, self._print_name = action, (action.name, f"\\operatorname{{{action.name}}}")
+        self.action = action
+        self._print_name = (action.name, f"\\operatorname{{{action.name}}}")
         super().__init__(**kwargs)
 
     def __str__(self) -> str:
@@ -103,7 +104,8 @@ class Rotation(pm.Continuous):
         generators = _pairs(grid.ndim) - _pairs(grid.ndim).transpose(0, 2, 1)
 
         def affine(t: Any) -> tuple[Any, None]:
-            turn, angle = _combination(t, generators), pt.sqrt((t * t).sum() + 1e-12)
+            turn = _combination(t, generators)
+            angle = pt.sqrt((t * t).sum() + 1e-12)
             half = pt.sin(angle / 2) / angle
             return np.eye(grid.ndim) + pt.sin(angle) / angle * turn + 2 * half**2 * pt.dot(turn, turn), None
 

@@ -22,7 +22,10 @@ _START, _WIDTH, _ROWS, _COLUMNS = range(4)
 
 def _table(evidence: NDArray, lowest: NDArray, step: NDArray) -> NDArray:
     """Log densities over (size, row, column), in cells that grow with the size."""
-    levels, log_masses, log_volumes, start = [], [], [], 4 * _SIZES
+    levels = []
+    log_masses = []
+    log_volumes = []
+    start = 4 * _SIZES
     for size in range(_SIZES):
         radius = min(float(np.exp(lowest + (size + 0.5) * step)), max(evidence.shape))
         width = max(1, round(_CELL * radius))
@@ -58,14 +61,16 @@ class LedCurveLaw(CurveLaw):
         size = pt.floor((log_radius - lowest) / step)
         inside = (size >= 0) & (size < _SIZES)
         start, width, rows, columns = (table[pt.switch(inside, 4 * size, 0).astype("int64") + i] for i in range(4))
-        row, column = pt.floor((row + 0.5) / width), pt.floor((column + 0.5) / width)
+        row = pt.floor((row + 0.5) / width)
+        column = pt.floor((column + 0.5) / width)
         inside &= (row >= 0) & (row < rows) & (column >= 0) & (column < columns)
         return pt.switch(inside, table[pt.switch(inside, start + row * columns + column, 0).astype("int64")], -np.inf)
 
 
 def led_by(evidence: Variable, prior: CurveLaw, log_radius: Variable, spread: Variable) -> Any:
     """A distribution with the prior's shapes, and with centres and sizes where the evidence is."""
-    lowest, step = log_radius - _REACH_IN_SPREADS * spread, 2 * _REACH_IN_SPREADS * spread / _SIZES
+    lowest = log_radius - _REACH_IN_SPREADS * spread
+    step = 2 * _REACH_IN_SPREADS * spread / _SIZES
     return ClosedCurveRV.create(
         LedCurveLaw(prior.template), [PythonOp(_table, 1)(evidence, lowest, step), lowest, step]
     )

@@ -153,7 +153,8 @@ class Marks:
 
     @cached_property
     def _samplers(self) -> list[Callable[..., Any]]:
-        arguments, captured = self.formula.arguments, self.formula.captured
+        arguments = self.formula.arguments
+        captured = self.formula.captured
         return [_mark_sampler(rv, arguments[:position], captured) for position, rv in enumerate(self.formula.outputs)]
 
     def __getstate__(self) -> dict[str, Any]:

@@ -75,7 +75,8 @@ class SmoothMotion:
         return [self.low, self.high, self.speed * dt, self.bends(dt)]
 
     def log_density(self, knots: Any, first: Any, last: Any, low: Any, high: Any, speed: Any, bend: Any) -> Any:
-        middle, index = (first + last) // 2, np.arange(1, knots.type.shape[0] - 1)[:, None]
+        middle = (first + last) // 2
+        index = np.arange(1, knots.type.shape[0] - 1)[:, None]
         bends = log_normal(knots[2:] - 2 * knots[1:-1] + knots[:-2], bend)
         centre = _at(knots, middle)
         onwards = log_normal(_at(knots, middle + 1) - centre, speed).sum()
@@ -98,7 +99,9 @@ def body_axes(angles: Any) -> list[list[Any]]:
     """
     library: Any = np if isinstance(angles, np.ndarray) else pt
     (cy, cp, cr), (sy, sp, sr) = ([f(angles[..., k]) for k in range(3)] for f in (library.cos, library.sin))
-    nose, left, top = [cy * cp, sy * cp, sp], [-sy, cy, 0], [-cy * sp, -sy * sp, cp]
+    nose = [cy * cp, sy * cp, sp]
+    left = [-sy, cy, 0]
+    top = [-cy * sp, -sy * sp, cp]
     return [nose, *([a * x + b * z for x, z in zip(left, top, strict=True)] for a, b in ((cr, sr), (-sr, cr)))]
 
 
@@ -163,7 +166,9 @@ class RigidBodyMotion:
 
     def log_density(self, knots: Any, first: Any, last: Any, low: Any, high: Any, *numbers: Any) -> Any:
         mean, spreads, kept, forcing = numbers
-        moves, angles, index = knots[1:, :3] - knots[:-1, :3], knots[:, 3:], np.arange(knots.type.shape[0])[:, None]
+        moves = knots[1:, :3] - knots[:-1, :3]
+        angles = knots[:, 3:]
+        index = np.arange(knots.type.shape[0])[:, None]
         body = _in_body(body_axes((angles[1:] + angles[:-1]) / 2), moves)
         total = _log_uniform(_at(knots, (first + last) // 2)[:3], low, high)
         for states, part, end in ((body, slice(3), last - 1), (angles, slice(3, 6), last)):

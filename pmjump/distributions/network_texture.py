@@ -12,10 +12,12 @@ from scipy import ndimage, special
 from pmjump.distributions.evidence import between_objects, with_gulfs
 from pmjump.distributions.textures import Texture
 
-_CROP, _BATCH = 96, 6
+_CROP = 96
+_BATCH = 6
 _FLOOR = 0.01
 _RIM = 0.35
-_MOST_EMPHASIS, _SEAM_EMPHASIS = 6.0, 3.0
+_MOST_EMPHASIS = 6.0
+_SEAM_EMPHASIS = 3.0
 # The network's outputs: the three regions, and then any classes of object.
 _HEADS = (np.s_[..., :3], np.s_[..., 3:])
 DEFAULT_STEPS = 2800
@@ -31,7 +33,8 @@ def _depths(labels: NDArray, rim: float) -> NDArray:
             inside = labels[around] == label
             perimeter = np.pi / 4 * max(1, np.diff(inside, axis=0).sum() + np.diff(inside, axis=1).sum())
             depth = ndimage.distance_transform_edt(inside)[inside]
-            depths[0][around][inside], depths[1][around][inside] = depth, depth - rim * 2 * len(depth) / perimeter
+            depths[0][around][inside] = depth
+            depths[1][around][inside] = depth - rim * 2 * len(depth) / perimeter
     return depths
 
 
@@ -49,7 +52,8 @@ class NetworkTraining:
     def __init__(self, channels: int, steps: int, seed: int, classes: int = 1) -> None:
         from pmjump.ops import unet  # JAX takes a second to import.
 
-        self.rng, self.steps = np.random.default_rng(seed), steps
+        self.rng = np.random.default_rng(seed)
+        self.steps = steps
         self.classes = classes if classes > 1 else 0
 
         def loss(logits: NDArray, targets: NDArray) -> object:
@@ -77,7 +81,8 @@ class NetworkTraining:
         classes: Sequence[NDArray] | None = None,
     ) -> "NetworkTexture":
         """`classes` number each object's pixels from 1."""
-        layers, areas = [], np.concatenate([np.bincount(label[label > 0]) for label in labels])
+        layers = []
+        areas = np.concatenate([np.bincount(label[label > 0]) for label in labels])
         typical_area = float(np.median(areas[areas > 0])) if areas.any() else 1.0
         for image, label, kinds in zip(images, labels, classes or labels, strict=True):
             known = [label >= 0, _emphasis(label, typical_area), *(kinds == 1 + kind for kind in range(self.classes))]
@@ -98,16 +103,19 @@ class NetworkTraining:
     def _crop(self, layers: NDArray, centre: Sequence[int]) -> tuple[NDArray, NDArray]:
         """A randomly turned, stretched and relit patch, and its pixels' shares in the regions and the classes."""
         rng = self.rng
-        angle, zoom = rng.uniform(0, 2 * np.pi), np.exp(rng.normal(0, 0.26))
+        angle = rng.uniform(0, 2 * np.pi)
+        zoom = np.exp(rng.normal(0, 0.26))
         turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
         matrix = zoom * turn @ (np.diag([1, rng.choice([-1, 1])]) + rng.normal(0, 0.08, (2, 2)))
         offset = centre - matrix @ rng.uniform(0.2 * _CROP, 0.8 * _CROP, 2)
         depth, core_depth, known, emphasis, *channels = (
             ndimage.affine_transform(layer, matrix, offset, (_CROP, _CROP), order=1, mode="reflect") for layer in layers
         )
-        inside, core = np.clip(2 * depth - 0.5, 0, 1), np.clip(core_depth, 0, 1)
+        inside = np.clip(2 * depth - 0.5, 0, 1)
+        core = np.clip(core_depth, 0, 1)
         core = np.minimum(core, inside)
-        kinds, image = channels[: self.classes], np.stack(channels[self.classes :], axis=-1)
+        kinds = channels[: self.classes]
+        image = np.stack(channels[self.classes :], axis=-1)
         image = image + rng.normal(0, 0.5) * (ndimage.gaussian_filter(image, 1.5, axes=(0, 1)) - image)
         image = np.sign(image) * abs(image) ** np.exp(rng.normal(0, 0.3))
         image = image * np.exp(ndimage.zoom(rng.normal(0, 0.15, (4, 4)), _CROP / 4, order=1))[..., None]

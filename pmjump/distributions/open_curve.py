@@ -40,7 +40,8 @@ class PathLaw:
         return np.array([LENGTH_SPREAD, self.turning])
 
     def draw(self, rng: np.random.Generator, size: int, *parameters: NDArray) -> NDArray:
-        limit, arcs = np.pi / self.turning, (size, self.most_arcs)
+        limit = np.pi / self.turning
+        arcs = (size, self.most_arcs)
         angles = self.turning * stats.truncnorm.rvs(-limit, limit, size=arcs, random_state=rng)
         angles[:, 0] = rng.uniform(-np.pi, np.pi, size)
         steps = self.arc_length * np.exp(LENGTH_SPREAD * rng.normal(size=arcs) + 1j * angles.cumsum(axis=1))
@@ -62,7 +63,8 @@ class PathLaw:
         return 2 * (np.log(self.arc_length) + LENGTH_SPREAD * innovations[:, 0]) + np.log(self.scales.prod())
 
     def log_density(self, path: Variable, low: Variable, high: Variable) -> Variable:
-        innovations, arcs = self.innovations(path), self.most_arcs
+        innovations = self.innovations(path)
+        arcs = self.most_arcs
         kept = 2 * stats.norm.cdf(np.pi / self.turning) - 1
         constant = (arcs - 0.5) * np.log(2 * np.pi) + (arcs - 1) * np.log(kept) + np.log(2 * np.pi / self.turning)
         density = -0.5 * (innovations**2).sum() - self.log_volumes(innovations)[1:].sum() - constant

@@ -16,7 +16,9 @@ from pmjump.distributions.motions import body_axes
 from pmjump.ops.graphs import evaluate
 from pmjump.ops.projection import Projection
 
-_POINTS_PER_PIXEL, _FEWEST_POINTS, _MOST_POINTS = 2, 64, 4096
+_POINTS_PER_PIXEL = 2
+_FEWEST_POINTS = 64
+_MOST_POINTS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +58,8 @@ class Camera:
 
     def images(self, states: Any, present: Any, types: Any) -> Any:
         """The graph of the frames, as (steps, rows, columns), for rigid states of shape (targets, steps, 6)."""
-        states, present = pt.as_tensor(states), pt.as_tensor(present)
+        states = pt.as_tensor(states)
+        present = pt.as_tensor(present)
         distance = pt.sqrt((states[..., :3] ** 2).sum(axis=-1))
         u, v, w = (states[..., axis] / distance for axis in range(3))
         frame = [-u * v / (1 + w), 1 - v * v / (1 + w), -v], [1 - u * u / (1 + w), -u * v / (1 + w), -u]

@@ -32,7 +32,8 @@ class OutlineCoordinates(Transform):
         shifts = np.broadcast_to(np.eye(2)[:, None], (2, self.size, 2))
         basis = np.concatenate([shifts, template.mean[None], template.modes])
         matrix = basis.reshape(len(basis), -1)
-        self.roots, self.log_volume = unit_roots(self.size), np.linalg.slogdet(matrix)[1]
+        self.roots = unit_roots(self.size)
+        self.log_volume = np.linalg.slogdet(matrix)[1]
         self.basis = harmonic_table(basis)
         self.duals = harmonic_table(np.linalg.inv(matrix).T.reshape(basis.shape))
 
@@ -64,13 +65,15 @@ class TurningCoordinates(Transform):
     ndim_supp = 2
 
     def __init__(self, template: Shapes) -> None:
-        self.size, self.mean = template.vertices, template.mean
+        self.size = template.vertices
+        self.mean = template.mean
         self.modes = template.modes.reshape(len(template.modes), -1)
         shifts = np.broadcast_to(np.eye(2)[:, None], (2, self.size, 2))
         matrix = np.concatenate([shifts, [self.mean, self.mean[:, ::-1] * [1, -1]], template.modes]).reshape(
             2 * self.size, -1
         )
-        self.duals, self.log_volume = np.linalg.inv(matrix).T, np.linalg.slogdet(matrix)[1]
+        self.duals = np.linalg.inv(matrix).T
+        self.log_volume = np.linalg.slogdet(matrix)[1]
 
     @staticmethod
     def _turned(points: Variable, angle: Variable) -> Variable:
@@ -86,7 +89,8 @@ class TurningCoordinates(Transform):
     def forward(self, value: Variable, *inputs: Variable) -> Variable:
         def locate(outline: Variable) -> Variable:
             pose = (self.duals[:4] * outline.reshape((2 * self.size,))).sum(axis=1)
-            radius, angle = pt.sqrt(pose[2] ** 2 + pose[3] ** 2), pt.arctan2(pose[3], pose[2])
+            radius = pt.sqrt(pose[2] ** 2 + pose[3] ** 2)
+            angle = pt.arctan2(pose[3], pose[2])
             weights = (self.duals[4:] * self._turned(outline - pose[:2], -angle).reshape((2 * self.size,))).sum(
                 axis=1
             ) / radius

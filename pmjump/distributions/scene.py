@@ -52,7 +52,8 @@ class SceneVariable(TensorVariable):
     def law_of(self, mark: Any) -> tuple[Any, list[Variable]]:
         """The law of a mark whose distribution is pmjump's own, and its parameters, with earlier marks at zero."""
         prior = self.owner.op.law
-        formula, outside = prior.marks.formula, prior.divide(self.owner.op.dist_params(self.owner))[1]
+        formula = prior.marks.formula
+        outside = prior.divide(self.owner.op.dist_params(self.owner))[1]
         node = formula.outputs[prior.layout.names.index(mark)].owner
         zeros = [pt.zeros(earlier.type.shape, earlier.dtype) for earlier in formula.arguments]
         bound = dict(zip((*formula.arguments, *formula.captured), (*zeros, *outside), strict=True))
@@ -194,7 +195,8 @@ class Scene(Distribution):
         if not of_marks:
             # Invalid parameters are met here, and not deep inside PyMC's search for a starting point.
             mark_priors.draw(np.random.default_rng(0), 1, [])
-        pairs, of_pairs = None, list[Variable]()
+        pairs = None
+        of_pairs = list[Variable]()
         if interaction is not None:
             pairs, of_pairs = pair_formula(mark_priors.layout, interaction, interaction_window)
             refuse_free_parameters([*of_count, *of_marks, *of_pairs])

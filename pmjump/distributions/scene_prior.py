@@ -97,8 +97,11 @@ class ScenePrior:
     @cached_property
     def _interaction_with(self) -> Sampler:
         assert self.interaction is not None
-        row, rows, outside = pt.dvector("row"), pt.dmatrix("rows"), self.interaction.captured
-        one, others = list(self.layout.split(row).values()), list(self.layout.split(rows).values())
+        row = pt.dvector("row")
+        rows = pt.dmatrix("rows")
+        outside = self.interaction.captured
+        one = list(self.layout.split(row).values())
+        others = list(self.layout.split(rows).values())
         terms, *own_ends = self.interaction(one + others, outside)
         ends = self.interaction(others + one, outside)[1:]
         for low in range(0, len(ends), 2):
@@ -116,7 +119,8 @@ class ScenePrior:
         typical_count = int(np.argmax(log_probability))
         for candidate in self.marks.draw_rows(rng, sweeps * (typical_count + 4), of_marks):
             kind = rng.integers(3)
-            proposed, log_ratio = rows, 0.0
+            proposed = rows
+            log_ratio = 0.0
             if kind != 0:
                 if not len(rows):
                     continue

@@ -68,7 +68,8 @@ class Reading:
 
 class _SensorRV:
     def __init__(self, reading: Reading, **kwargs: Any) -> None:
-        self.reading, self._print_name = reading, (reading.name, f"\\operatorname{{{reading.name}}}")
+        self.reading = reading
+        self._print_name = (reading.name, f"\\operatorname{{{reading.name}}}")
         super().__init__(**kwargs)
 
 
@@ -198,8 +199,10 @@ class ContrastSensor(_Sensor):
             def mean(field: Any) -> Any:
                 return separable(field, windows) * scaling
 
-            patient, template = seen * observed, seen * expected
-            patient_mean, template_mean = mean(patient), mean(template)
+            patient = seen * observed
+            template = seen * expected
+            patient_mean = mean(patient)
+            template_mean = mean(template)
             explained = (mean(patient * expected) - patient_mean * template_mean + hold) ** 2 / (
                 mean(template * expected) - template_mean**2 + hold
             )

@@ -42,7 +42,8 @@ def sum_objects(
     over: Mapping[str, Any] | None = None,
     window: Callable[..., Any] | None = None,
 ) -> Variable:
-    marks, over = stand_ins(layout), over or {}
+    marks = stand_ins(layout)
+    over = over or {}
     if len(over) > 2 or (window is not None and not over):
         raise ValueError("over= takes one or two named axes of coordinates, and a window needs them.")
     if shared := marks.keys() & over.keys():
@@ -79,7 +80,8 @@ def sum_pairs(
 def pair_formula(
     layout: Layout, function: Callable[..., Any], window: Callable[..., Any] | None
 ) -> tuple[Formula, list[Variable]]:
-    one, other = stand_ins(layout), stand_ins(layout)
+    one = stand_ins(layout)
+    other = stand_ins(layout)
     term = pt.as_tensor(function(one, other)).astype("float64")
     if term.ndim:
         raise ValueError(f"The function of a pair must return a scalar, but it has {term.ndim} axes.")

@@ -65,7 +65,9 @@ class Shapes(ABC):
     @cached_property
     def simple_probability(self) -> float:
         """The Gaussian's mass on simple outlines, by seeded Monte Carlo to about 0.1%."""
-        rng, simple, trials = np.random.default_rng(0), 0, 0
+        rng = np.random.default_rng(0)
+        simple = 0
+        trials = 0
         while trials < _MOST_TRIALS and (trials - simple + 1) > _NORMALISER_ERROR**2 * simple * trials:
             simple += int(are_simple(self.draw_unconditioned(rng, _BATCH)).sum())
             trials += _BATCH
@@ -107,7 +109,8 @@ class Template(Shapes):
         variance = roughness**2 * (2 / np.maximum(np.arange(vertices // 2 + 1), 2)) ** 3
         # Edges turn far more than they stretch, as on outlines traced at equal arc lengths.
         spectrum = variance[:, None, None] * np.array([[1, -0.9], [-0.9, 1]], dtype=complex)
-        spectrum[1], spectrum[-1] = 0.1 * spectrum[1], variance[-1] * np.diag([0.05, 0.95])
+        spectrum[1] = 0.1 * spectrum[1]
+        spectrum[-1] = variance[-1] * np.diag([0.05, 0.95])
         return cls(spectrum, radius, radius_spread)
 
     @classmethod

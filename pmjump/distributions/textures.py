@@ -45,7 +45,8 @@ class Texture(ABC):
 
 def _examples(features: Sequence[NDArray], labels: Sequence[NDArray]) -> list[NDArray]:
     """For each region, a seeded sample of its pixels' features, which have shape (rows, columns, features)."""
-    rng, regions = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    regions = []
     for name, wanted in (("outside", np.equal), ("inside", np.greater)):
         masks = [wanted(label, 0) for label in labels]
         total = sum(int(mask.sum()) for mask in masks)
@@ -158,10 +159,12 @@ class PseudolikelihoodTexture(Texture):
     def fit(cls, images: Sequence[NDArray], labels: Sequence[NDArray], *, levels: int = 8) -> Self:
         """From images and their labels, which are 0 outside objects and negative where unknown."""
         edges = _level_edges(images, labels, levels)
-        size, quantised = len(edges) - 1, [_levels(image, edges) for image in images]
+        size = len(edges) - 1
+        quantised = [_levels(image, edges) for image in images]
         features = [np.dstack([x.astype(np.uint8), _ring_counts(x, size, len(_RINGS))]) for x in quantised]
         regions = [x[:: -(-3 * len(x) // _MOST_PIXELS)] for x in _examples(features, labels)]
-        best, shortest = [np.zeros(size)] * 2, np.inf
+        best = [np.zeros(size)] * 2
+        shortest = np.inf
         for rings in range(len(_RINGS) + 1):
             fits = [
                 _fit_potentials(x[:, 0], x[:, 1 : 2 + rings * size].astype(float), size, start)
@@ -171,7 +174,8 @@ class PseudolikelihoodTexture(Texture):
             length = sum(_description_length(fit[1], parameters, len(x)) for fit, x in zip(fits, regions, strict=True))
             if length >= shortest:
                 break
-            best, shortest = [fit[0] for fit in fits], length
+            best = [fit[0] for fit in fits]
+            shortest = length
         return cls(edges, np.array([_potentials(free, size) for free in best]))
 
     def _log_conditionals(self, levels: NDArray) -> NDArray:
@@ -185,7 +189,8 @@ class PseudolikelihoodTexture(Texture):
 
     def simulate(self, rng: np.random.Generator, inside: NDArray) -> NDArray:
         """By Gibbs sampling from random levels, a set of pixels that are not neighbours at a time."""
-        size, stride = len(self.edges) - 1, 1 + int(np.sqrt((0, *_RINGS)[self.rings]))
+        size = len(self.edges) - 1
+        stride = 1 + int(np.sqrt((0, *_RINGS)[self.rings]))
         levels = rng.integers(size, size=inside.shape)
         for _, row, column in np.ndindex(_GIBBS_SWEEPS, stride, stride):
             chosen = np.s_[row::stride, column::stride]
@@ -203,7 +208,8 @@ _ORDERS = (0, 2, 4, 6, 10, 12, 14, 18)
 
 
 def _with_earlier(image: NDArray, order: int) -> NDArray:
-    padded, (rows, columns) = np.pad(image, 3, mode="reflect"), image.shape
+    padded = np.pad(image, 3, mode="reflect")
+    (rows, columns) = image.shape
     return np.dstack([image, *(padded[3 + r : 3 + r + rows, 3 + c : 3 + c + columns] for r, c in _EARLIER[:order])])
 
 
@@ -227,10 +233,13 @@ class GaussianTexture(Texture):
     def fit(cls, images: Sequence[NDArray], labels: Sequence[NDArray]) -> Self:
         """By least squares, with the neighbourhood chosen by minimum description length."""
         regions = _examples([_with_earlier(image.astype(np.float32), _ORDERS[-1]) for image in images], labels)
-        means, candidates = np.array([x[:, 0].mean(dtype=float) for x in regions]), []
+        means = np.array([x[:, 0].mean(dtype=float) for x in regions])
+        candidates = []
         least = 1e-3 * max(float(np.concatenate(regions)[:, 0].std()), 1e-12)
         for order in _ORDERS:
-            weights, deviations, length = [], [], 0.0
+            weights = []
+            deviations = []
+            length = 0.0
             for centred in (x[:, : order + 1] - mean for x, mean in zip(regions, means, strict=True)):
                 weights.append(np.linalg.lstsq(centred[:, 1:], centred[:, 0])[0])
                 deviations.append(max(np.std(centred[:, 0] - centred[:, 1:] @ weights[-1]), least))
@@ -248,9 +257,12 @@ class GaussianTexture(Texture):
         return np.array(densities)
 
     def simulate(self, rng: np.random.Generator, inside: NDArray) -> NDArray:
-        regions, weights = inside.astype(int), np.asarray(self.weights)
-        means, noise = np.take(self.means, regions), np.take(self.deviations, regions) * rng.normal(size=inside.shape)
-        image, offsets = np.pad(means, 3, mode="edge"), np.reshape(_EARLIER[: weights.shape[1]], (-1, 2)).astype(int)
+        regions = inside.astype(int)
+        weights = np.asarray(self.weights)
+        means = np.take(self.means, regions)
+        noise = np.take(self.deviations, regions) * rng.normal(size=inside.shape)
+        image = np.pad(means, 3, mode="edge")
+        offsets = np.reshape(_EARLIER[: weights.shape[1]], (-1, 2)).astype(int)
         # Along this slanted front, every pixel's earlier neighbours are done.
         for front in range(4 * inside.shape[0] + inside.shape[1]):
             rows = np.arange(max(0, -((inside.shape[1] - 1 - front) // 4)), min(front // 4 + 1, inside.shape[0]))

@@ -85,7 +85,8 @@ class TracedTemplate(Shapes):
 
     @classmethod
     def _learned(cls, points: NDArray, mean: NDArray, residuals: NDArray, pooled: NDArray | None) -> "TracedTemplate":
-        markov, log_radii = _markov(mean, 0.02), np.log(_radius(points))
+        markov = _markov(mean, 0.02)
+        log_radii = np.log(_radius(points))
         # The same for all groups, or the one that varies least would win wherever none varies at all.
         variance = max((residuals**2).sum() / len(residuals) if pooled is None else np.trace(pooled), 1e-6)
         unseen = _MARKOV_SHARE * variance * (markov / np.trace(markov) + _JITTER * np.eye(len(markov)) / len(markov))
@@ -96,7 +97,8 @@ class TracedTemplate(Shapes):
             return (seen.T @ seen + _SHARED_OUTLINES * pooled) / (len(seen) + _SHARED_OUTLINES) + unseen
 
         # Outlines that a covariance was fitted to lie nearer than new ones will.
-        fold, distances = np.arange(len(points)) % _FOLDS, []
+        fold = np.arange(len(points)) % _FOLDS
+        distances = []
         for left_out in np.unique(fold):
             template = cls(_real(mean), covariance(residuals[fold != left_out]), 1.0, 1.0)
             distances += template.abnormality(_real(points[fold == left_out])).tolist()
@@ -110,7 +112,8 @@ class TracedTemplate(Shapes):
     @cached_property
     def _axes(self) -> tuple[NDArray, NDArray]:
         """The directions that no similarity accounts for, and their standard deviations."""
-        [mean], ones = _complex([self.outline]), np.ones(self.vertices)
+        [mean] = _complex([self.outline])
+        ones = np.ones(self.vertices)
         rest = linalg.null_space(_real(np.array([ones, 1j * ones, mean, 1j * mean])).reshape(4, -1))
         variances, axes = np.linalg.eigh(rest.T @ self.covariance @ rest)
         return (rest @ axes).T[::-1], np.sqrt(np.maximum(variances, _FLOOR * variances.mean()))[::-1]

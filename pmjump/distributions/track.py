@@ -88,7 +88,8 @@ class Track:
 
     @cached_property
     def data(self) -> dict[str, Variable]:
-        leaving, steps = 1 / (self.life or max(2, self.steps / 2)), np.arange(self.steps)
+        leaving = 1 / (self.life or max(2, self.steps / 2))
+        steps = np.arange(self.steps)
         arrivals = np.where(steps == 0, 1, leaving)
         named = {"bend": self.bend, "basis": self.basis, "steps": steps}
         named |= {"arrivals": arrivals / arrivals.sum(), "log_staying": np.log1p(-leaving)}
@@ -104,7 +105,8 @@ class Track:
         """The `marks` of a `Scene`, with any `others`, such as a signal level, that a target keeps for life."""
         if taken := others.keys() & {*OWN_MARKS, "type"}:
             raise ValueError(f"{sorted(taken)} are a track's own marks. Give the others different names.")
-        data, types = self.data, np.ones(self.types) if isinstance(self.types, int) else np.asarray(self.types, float)
+        data = self.data
+        types = np.ones(self.types) if isinstance(self.types, int) else np.asarray(self.types, float)
         numbers = [as_data(number) for number in self.motion.numbers(self.spacing * self.dt)]
 
         def last(first: Any) -> Any:
@@ -140,7 +142,8 @@ class Track:
     def through(self, first: int, states: NDArray) -> NDArray:
         """The path that runs closest to `states`, one for each step from `first`."""
         low, high = self.used(first, first + len(states) - 1)
-        basis, unit = self.basis[first : first + len(states), low : high + 1], np.eye(high + 1 - low)
+        basis = self.basis[first : first + len(states), low : high + 1]
+        unit = np.eye(high + 1 - low)
         # The penalties settle the knots that a life hardly touches.
         design = np.vstack([basis, 0.05 * np.diff(unit, 2, axis=0), 1e-4 * np.diff(unit, axis=0)])
         knots = np.zeros(self.shape)
@@ -149,7 +152,8 @@ class Track:
 
     def draw_paths(self, rng: np.random.Generator, low: NDArray, high: NDArray) -> NDArray:
         paths = self.motion.draw(rng, self.shape[0], low, high, self.spacing * self.dt)
-        ends, bends = np.column_stack([low, high]).astype(float), self.bend * rng.normal(size=paths.shape)
+        ends = np.column_stack([low, high]).astype(float)
+        bends = self.bend * rng.normal(size=paths.shape)
         return np.reshape([extended(*row) for row in zip(paths, ends, bends, strict=True)], paths.shape)
 
     def draw(self, rng: np.random.Generator, size: int, *parameters: NDArray) -> NDArray:
@@ -176,7 +180,8 @@ class TrackRV(PythonRV):
 
 @_logprob.register(TrackRV)
 def _log_density(op: TrackRV, values: Sequence[Variable], rng: Any, size: Any, *parameters: Any, **_: Any) -> Any:
-    (low, high, bend, *numbers), path = parameters, pt.specify_shape(values[0], op.law.shape)
+    (low, high, bend, *numbers) = parameters
+    path = pt.specify_shape(values[0], op.law.shape)
     index = np.arange(op.law.shape[0])[:, None]
     spare = pt.where((index < low) | (index > high), log_normal(bends_outside(path, low, high), bend), 0).sum()
     return spare + op.law.motion.log_density(path, low, high, *numbers)

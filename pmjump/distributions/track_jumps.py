@@ -20,8 +20,10 @@ _SEAM = 0.4
 
 
 def track_jumps(track: Track, scene: Any, fixed: Any) -> list[Jump]:
-    moves, prior = _Moves(track), scene.owner.op.law
-    formula, outside = prior.marks.formula, prior.divide(scene.owner.op.dist_params(scene.owner))[1]
+    moves = _Moves(track)
+    prior = scene.owner.op.law
+    formula = prior.marks.formula
+    outside = prior.divide(scene.owner.op.dist_params(scene.owner))[1]
     others = {name: rv for name, rv in zip(prior.layout.names, formula.outputs, strict=True) if name not in OWN_MARKS}
     jumps = [moves.growth(), moves.swap()]
     # A broken-off piece draws its other marks afresh, which needs priors that stand alone.
@@ -64,10 +66,13 @@ class _Moves:
 
         def change(target: Any, at_end: Variable, segment: Variable, fresh: Variable) -> Any:
             steps = segment - _LONGEST_SEGMENT
-            first, last = target.first + (1 - at_end) * steps, target.last + at_end * steps
+            first = target.first + (1 - at_end) * steps
+            last = target.last + at_end * steps
             low, high = self._used(pt.maximum(first, target.first), pt.minimum(last, target.last))
-            low, high = low * (1 - at_end), pt.where(at_end, high, self.track.shape[0])
-            is_new, old = (self._index < low) | (self._index > high), self._innovations(target.path, low, high)
+            low = low * (1 - at_end)
+            high = pt.where(at_end, high, self.track.shape[0])
+            is_new = (self._index < low) | (self._index > high)
+            old = self._innovations(target.path, low, high)
             restoring, log_jacobian = redrawn(is_new, old, fresh, 0.0, 0.0)
             made = target | {"first": first, "last": last, "path": self._extended(target.path, low, high, fresh)}
             undo = {"at_end": at_end, "segment": 2 * _LONGEST_SEGMENT - segment, "fresh": restoring}
@@ -92,7 +97,8 @@ class _Moves:
 
     def breakage(self, others: dict[str, Variable]) -> Jump:
         """A track breaks after a step, and goes on as another after a gap so short that they share a knot."""
-        count, index = self.track.shape[0], self._index[:, None]
+        count = self.track.shape[0]
+        index = self._index[:, None]
 
         def seam(step: Variable, resumes: Variable) -> tuple[Variable, Variable, Variable]:
             """The first and last shared knots, and the log Jacobian of breaking."""

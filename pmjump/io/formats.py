@@ -14,7 +14,8 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 
-LARGEST_SIDE, MOST_CHANNELS = 16384, 8
+LARGEST_SIDE = 16384
+MOST_CHANNELS = 8
 NIFTI = (".nii", ".nii.gz")
 _MOST_VALUES = 4 * LARGEST_SIDE**2
 # Larger TIFFs are decoded onto disk, and read from there a tile at a time.
@@ -100,7 +101,8 @@ def _tiff(path: Path, keep_palette: bool) -> Stored:
         require_size((len(images), *first.shape) if others else first.shape)
         axes = "".join({"S": "C", "C": "C", "Y": "Y", "X": "X", "Q": "?"}.get(axis, "Z") for axis in first.axes)
         if others:
-            pixels, axes = np.stack([series.asarray() for series in images]), f"Z{axes}"
+            pixels = np.stack([series.asarray() for series in images])
+            axes = f"Z{axes}"
         else:
             pixels = first.asarray(out="memmap" if first.nbytes > _MOST_BYTES_IN_MEMORY else None)
         is_inverted = first.keyframe.photometric == tifffile.PHOTOMETRIC.MINISWHITE and pixels.dtype.kind in "bu"

@@ -16,7 +16,8 @@ from pmjump.io.atomic import replacing
 from pmjump.io.checkpoint import Checkpoint
 from pmjump.io.formats import split_name
 
-_RECORD, UNFINISHED = "record.json", ".unfinished"
+_RECORD = "record.json"
+UNFINISHED = ".unfinished"
 
 
 def digest_of_arrays(arrays: Iterable[Any]) -> str:
@@ -76,7 +77,9 @@ class RunFolder:
         """Refuse to replace an input, or anything but the untouched results of this same input."""
         if self.path.exists() and not self.path.is_dir():
             raise NotADirectoryError(f"{self.path} is a file. Name a folder for the results.")
-        record, sources, own = self.record(), {path.resolve() for path in inputs}, self.file(_RECORD)
+        record = self.record()
+        sources = {path.resolve() for path in inputs}
+        own = self.file(_RECORD)
         known = {*record.get("files", {}).values(), *record.get("replaced", ())}
         for path in [*self._results(), *([own] if own.exists() else [])]:
             if path.resolve() in sources:
@@ -91,7 +94,8 @@ class RunFolder:
     @contextmanager
     def writing(self, input_digest: str, settings: Mapping[str, Any], **more: Any) -> Iterator[Callable[[str], Path]]:
         """Yield a function from a file's name to where to write it. Earlier results stay until all are complete."""
-        earlier, files = self.record().get("files", {}), dict[str, Path]()
+        earlier = self.record().get("files", {})
+        files = dict[str, Path]()
         with ExitStack() as stack:
             yield lambda name: files.setdefault(self.prefix + name, stack.enter_context(replacing(self.file(name))))
             record = {"pmjump_format": FORMAT_VERSION, "pmjump": __version__, "input": input_digest}

@@ -35,7 +35,8 @@ def read_rois(path: Path, shape: tuple[int, ...]) -> NDArray:
         regions = roifile.roiread(path)
     except Exception as error:
         raise ValueError(f"{path} cannot be read as a zip of ImageJ regions: {error}") from error
-    labels, kinds = np.zeros(shape, np.int64), roifile.ROI_TYPE
+    labels = np.zeros(shape, np.int64)
+    kinds = roifile.ROI_TYPE
     for label, roi in enumerate(regions if isinstance(regions, list) else [regions], start=1):
         if roi.roitype == kinds.OVAL:
             centre = (roi.top + roi.bottom - 1) / 2, (roi.left + roi.right - 1) / 2

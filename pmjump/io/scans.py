@@ -100,7 +100,8 @@ def _read_nifti(path: Path) -> Scan:
         raise FileNotFoundError(f"{path} does not exist. Check the path.")
     try:
         image: Any = nibabel.load(path, mmap=False)
-        grid, channels = (*image.shape, 1)[:3], int(np.prod(image.shape[3:]))
+        grid = (*image.shape, 1)[:3]
+        channels = int(np.prod(image.shape[3:]))
         if np.prod(grid) > LARGEST_SCAN[2 if 1 in grid else 3] or channels > MOST_CHANNELS:
             raise ValueError(f"its shape {image.shape} is past the limit of 384³ voxels and {MOST_CHANNELS} channels")
         pixels = np.moveaxis(np.asarray(image.dataobj).reshape(*grid, channels), -1, 0)
@@ -113,7 +114,8 @@ def _read_nifti(path: Path) -> Scan:
         world = np.diag([*(np.linalg.norm(world[:3, :3], axis=0) * (-1, -1, 1)), 1])
     if 1 in grid:
         axes = np.argsort(np.equal(grid, 1), kind="stable")
-        pixels, world = pixels.transpose(0, *(axes + 1))[..., 0], world[:, [*axes, 3]]
+        pixels = pixels.transpose(0, *(axes + 1))[..., 0]
+        world = world[:, [*axes, 3]]
     return Scan(pixels, world, split_name(path)[1], is_placed=is_placed)
 
 

@@ -41,8 +41,13 @@ class SharedTable:
     """
 
     def __init__(self, path: Path, key: str, overwrite: bool = False) -> None:
-        self.path, self.key, self.overwrite, self.ledger = path, key, overwrite, path.with_name(f".{path.name}.json")
-        self.pending, self.due, self.is_copied = dict[str, pd.DataFrame](), 0.0, False
+        self.path = path
+        self.key = key
+        self.overwrite = overwrite
+        self.ledger = path.with_name(f".{path.name}.json")
+        self.pending = dict[str, pd.DataFrame]()
+        self.due = 0.0
+        self.is_copied = False
 
     def __enter__(self) -> Self:
         return self
@@ -83,14 +88,18 @@ class SharedTable:
     def _write(self) -> None:
         if not self.pending:
             return
-        start, lock = time.monotonic(), f"pmjump-{sha256(os.fsencode(self.path.resolve())).hexdigest()[:16]}.lock"
+        start = time.monotonic()
+        lock = f"pmjump-{sha256(os.fsencode(self.path.resolve())).hexdigest()[:16]}.lock"
         with FileLock(Path(gettempdir()) / lock):
-            parts, written, old = list(self.pending.values()), self._written(), {}
+            parts = list(self.pending.values())
+            written = self._written()
+            old = {}
             new = {name: _digest(rows) for name, rows in self.pending.items()}
             if self.path.exists():
                 earlier = read_cells(self.path)
                 is_replaced = earlier[self.key].isin(list(self.pending))
-                parts, old = [earlier[~is_replaced], *parts], self._digests(earlier[is_replaced])
+                parts = [earlier[~is_replaced], *parts]
+                old = self._digests(earlier[is_replaced])
             if not self.overwrite and any(old[name] not in (new[name], *written.get(name, ())) for name in old):
                 self._keep_a_copy()
             # The ledger comes first and knows the old rows too, so a kill in between leaves none unknown.

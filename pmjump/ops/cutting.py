@@ -22,16 +22,20 @@ _CONTACT = 0.25
 @helper
 def _spread_evenly(path: NDArray, size: int, start: float, result: NDArray) -> None:
     """Place points at equal steps along the closed `path[:size]`, from the share `start` of its length."""
-    lengths, perimeter = np.empty(size), 0.0
+    lengths = np.empty(size)
+    perimeter = 0.0
     for edge in range(size):
         end = edge + 1 if edge + 1 < size else 0
         lengths[edge] = math.sqrt((path[end, 0] - path[edge, 0]) ** 2 + (path[end, 1] - path[edge, 1]) ** 2)
         perimeter += lengths[edge]
-    edge, ahead = 0, start % 1.0 * perimeter
+    edge = 0
+    ahead = start % 1.0 * perimeter
     for point in range(len(result)):
         while ahead > lengths[edge] and perimeter < np.inf:
-            ahead, edge = ahead - lengths[edge], edge + 1 if edge + 1 < size else 0
-        share, end = ahead / (lengths[edge] + 1e-300), edge + 1 if edge + 1 < size else 0
+            ahead = ahead - lengths[edge]
+            edge = edge + 1 if edge + 1 < size else 0
+        share = ahead / (lengths[edge] + 1e-300)
+        end = edge + 1 if edge + 1 < size else 0
         for axis in range(2):
             result[point, axis] = path[edge, axis] + share * (path[end, axis] - path[edge, axis])
         ahead += perimeter / len(result)
@@ -41,7 +45,8 @@ def _spread_evenly(path: NDArray, size: int, start: float, result: NDArray) -> N
 def _resample(path: NDArray, size: int, vertices: int) -> NDArray:
     result = np.empty((vertices, 2))
     _spread_evenly(path, size, 0.0, result)
-    first, phase = 0j, 1 + 0j
+    first = 0j
+    phase = 1 + 0j
     turn = complex(math.cos(2 * math.pi / vertices), -math.sin(2 * math.pi / vertices))
     for vertex in range(vertices):
         first += complex(result[vertex, 1], result[vertex, 0]) * phase
@@ -70,9 +75,13 @@ class Resample(GeneralisedOp):
 
 @helper
 def _mean_squared_radius(polygon: NDArray) -> float:
-    size, row, column, squared = len(polygon), 0.0, 0.0, 0.0
+    size = len(polygon)
+    row = 0.0
+    column = 0.0
+    squared = 0.0
     for vertex in range(size):
-        row, column = row + polygon[vertex, 0] / size, column + polygon[vertex, 1] / size
+        row = row + polygon[vertex, 0] / size
+        column = column + polygon[vertex, 1] / size
     for vertex in range(size):
         squared += (polygon[vertex, 0] - row) ** 2 + (polygon[vertex, 1] - column) ** 2
     return squared / size
@@ -81,27 +90,38 @@ def _mean_squared_radius(polygon: NDArray) -> float:
 @helper
 def _waist(polygon: NDArray) -> tuple[float, float, float, float]:
     """The chord that is shortest for the arcs that it parts: its middle, its normal's angle, and an offset's unit."""
-    size, least, one, other = len(polygon), np.inf, 0, 0
+    size = len(polygon)
+    least = np.inf
+    one = 0
+    other = 0
     for first in range(size):
         for apart in range(size // 5, size // 2 + 1):
             second = (first + apart) % size
             squared = (polygon[first, 0] - polygon[second, 0]) ** 2 + (polygon[first, 1] - polygon[second, 1]) ** 2
             narrowness = squared / apart**2
             if narrowness < least:
-                least, one, other = narrowness, first, second
-    down, across = polygon[one, 0] - polygon[other, 0], polygon[other, 1] - polygon[one, 1]
-    row, column = (polygon[one, 0] + polygon[other, 0]) / 2, (polygon[one, 1] + polygon[other, 1]) / 2
+                least = narrowness
+                one = first
+                other = second
+    down = polygon[one, 0] - polygon[other, 0]
+    across = polygon[other, 1] - polygon[one, 1]
+    row = (polygon[one, 0] + polygon[other, 0]) / 2
+    column = (polygon[one, 1] + polygon[other, 1]) / 2
     return row, column, math.atan2(across, down), _OFFSET_UNIT * math.hypot(down, across)
 
 
 @helper
 def _longest_run(heights: NDArray) -> tuple[int, int]:
     """The start and length of the longest cyclic run of positive heights."""
-    size, best, best_length, length = len(heights), 0, 0, 0
+    size = len(heights)
+    best = 0
+    best_length = 0
+    length = 0
     for position in range(-size, size):
         length = length + 1 if heights[position] > 0 else 0
         if best_length < length <= size:
-            best, best_length = (position - length + 1) % size, length
+            best = (position - length + 1) % size
+            best_length = length
     return best, best_length
 
 
@@ -115,7 +135,8 @@ def _copy_run(polygon: NDArray, start: int, length: int, path: NDArray, at: int)
 @helper
 def _part(polygon: NDArray, heights: NDArray, start: int, length: int) -> NDArray:
     """A run of vertices, closed between the two points at which `heights` changes sign."""
-    size, path = len(polygon), np.empty((length + 2, 2))
+    size = len(polygon)
+    path = np.empty((length + 2, 2))
     _copy_run(polygon, start, length, path, 0)
     for at, before in ((length, (start + length - 1) % size), (length + 1, (start - 1) % size)):
         after = (before + 1) % size
@@ -128,8 +149,11 @@ def _part(polygon: NDArray, heights: NDArray, start: int, length: int) -> NDArra
 @kernel
 def _divide(polygon: NDArray, cut: NDArray) -> tuple[NDArray, NDArray]:
     row, column, axis, unit = _waist(polygon)
-    angle, offset = _ANGLE_UNIT * cut[0], unit * cut[1]
-    size, sine, cosine = len(polygon), math.sin(axis + angle), math.cos(axis + angle)
+    angle = _ANGLE_UNIT * cut[0]
+    offset = unit * cut[1]
+    size = len(polygon)
+    sine = math.sin(axis + angle)
+    cosine = math.cos(axis + angle)
     heights = np.empty(size)
     for vertex in range(size):
         heights[vertex] = (polygon[vertex, 0] - row) * sine + (polygon[vertex, 1] - column) * cosine - offset
@@ -149,7 +173,8 @@ class Divide(GeneralisedOp):
 @helper
 def _free_run(polygon: NDArray, other: NDArray, contact: float) -> tuple[int, int]:
     """The run of vertices that is not in contact with `other`."""
-    gaps, least = np.empty(len(polygon)), np.inf
+    gaps = np.empty(len(polygon))
+    least = np.inf
     for vertex in range(len(polygon)):
         nearest = np.inf
         for across in range(0, len(other), max(1, len(other) // 32)):
@@ -168,7 +193,8 @@ def _unite(one: NDArray, other: NDArray) -> tuple[NDArray, NDArray]:
     contact = _CONTACT * math.sqrt(min(_mean_squared_radius(one), _mean_squared_radius(other)))
     start, length = _free_run(one, other, contact)
     other_start, other_length = _free_run(other, one, contact)
-    path, seam = np.empty((length + other_length, 2)), np.empty((2, 2))
+    path = np.empty((length + other_length, 2))
+    seam = np.empty((2, 2))
     _copy_run(one, start, length, path, 0)
     _copy_run(other, other_start, other_length, path, length)
     for axis in range(2):

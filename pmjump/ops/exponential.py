@@ -21,7 +21,8 @@ from pmjump.ops.kernel import digest_of_files
 
 REWRITE = "pmjump_vectorised_math"
 
-_LOG_2_HIGH, _LOG_2_LOW = 0.6931471803691238, 1.9082149292705877e-10
+_LOG_2_HIGH = 0.6931471803691238
+_LOG_2_LOW = 1.9082149292705877e-10
 # Adding this rounds a float to an integer, which then stands in the low bits.
 _ROUNDER = 1.5 * 2.0**52
 _ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))

@@ -55,7 +55,9 @@ def frontier(outputs: Sequence[Variable], inside: set[Variable]) -> list[Variabl
             and not (isinstance(root, Constant) and getattr(root.data, "size", 0) <= _LARGEST_LITERAL)
         ),
     )
-    found, seen, pending = [], set(), list(reversed(outputs))
+    found = []
+    seen = set()
+    pending = list(reversed(outputs))
     while pending:
         variable = pending.pop()
         if variable in seen or variable not in not_literal:

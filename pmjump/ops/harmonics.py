@@ -57,25 +57,29 @@ def _transform(source: NDArray, target: NDArray, roots: NDArray, sign: float) ->
 
 @kernel
 def _synthesise(weights: NDArray, table: NDArray, roots: NDArray) -> NDArray:
-    buffers, result = np.zeros((2, len(roots)), np.complex128), np.empty((len(roots), 2))
+    buffers = np.zeros((2, len(roots)), np.complex128)
+    result = np.empty((len(roots), 2))
     for row in range(len(table)):
         weight = weights[row]
         buffers[0, _UNSIGNED(table[row, 0])] += complex(weight * table[row, 1], weight * table[row, 2])
         buffers[0, _UNSIGNED(table[row, 3])] += complex(weight * table[row, 4], weight * table[row, 5])
     points = _transform(buffers[0], buffers[1], roots, 1.0)
     for vertex in range(len(roots)):
-        result[vertex, 0], result[vertex, 1] = points[vertex].imag, points[vertex].real
+        result[vertex, 0] = points[vertex].imag
+        result[vertex, 1] = points[vertex].real
     return result
 
 
 @kernel
 def _analyse(points: NDArray, table: NDArray, roots: NDArray) -> NDArray:
-    buffers, result = np.empty((2, len(roots)), np.complex128), np.empty(len(table))
+    buffers = np.empty((2, len(roots)), np.complex128)
+    result = np.empty(len(table))
     for vertex in range(len(roots)):
         buffers[0, vertex] = complex(points[vertex, 1], points[vertex, 0])
     spectrum = _transform(buffers[0], buffers[1], roots, -1.0)
     for row in range(len(table)):
-        one, other = spectrum[_UNSIGNED(table[row, 0])], spectrum[_UNSIGNED(table[row, 3])]
+        one = spectrum[_UNSIGNED(table[row, 0])]
+        other = spectrum[_UNSIGNED(table[row, 3])]
         result[row] = one.real * table[row, 1] + one.imag * table[row, 2]
         result[row] += other.real * table[row, 4] + other.imag * table[row, 5]
     return result

@@ -77,7 +77,8 @@ def _boundary_gradient(steps: Any, masses: Any, moments: Any) -> Any:
 
 
 def _along_edge(layers: Any, layer: Any, start: Any, step: Any) -> Any:
-    rows, columns = layers.shape[1], layers.shape[2] - 1
+    rows = layers.shape[1]
+    columns = layers.shape[2] - 1
 
     def piece(carry: Any) -> Any:
         begin, totals = carry
@@ -86,7 +87,9 @@ def _along_edge(layers: Any, layer: Any, start: Any, step: Any) -> Any:
         cell = jnp.clip(cell, -1, jnp.array([rows, columns]))
         reached = jnp.where(step != 0, (cell + (step > 0) - start) / step, 2.0)
         end = jnp.minimum(jnp.where(reached > begin, reached, 2.0).min(), 1.0)
-        (row, column), length, middle = cell.astype(int), end - begin, (end + begin) / 2
+        (row, column) = cell.astype(int)
+        length = end - begin
+        middle = (end + begin) / 2
         left = layers[layer, row, jnp.maximum(column, 0)]
         value = layers[layer, row, jnp.minimum(column + 1, columns)] - left
         found = jnp.stack([left + (start[1] + middle * step[1] - column) * value, value, middle * value])
@@ -107,7 +110,8 @@ def _region_integral(polygon: Any, layers: Any, layer: Any) -> Any:
 
 def _crossings(one: Any, other: Any) -> tuple[Any, Any, Any]:
     """For each edge of `one` and of `other`: whether they cross, how far along the first, and whether inwards."""
-    (starts, steps), (their_starts, their_steps) = _edges(one), _edges(other)
+    (starts, steps) = _edges(one)
+    (their_starts, their_steps) = _edges(other)
     before, after = (_cross(their_steps, x[:, None] - their_starts) for x in (starts, one))
     theirs = [_cross(steps[:, None], x - starts[:, None]) > 0 for x in (their_starts, other)]
     crosses = ((before > 0) != (after > 0)) & (theirs[0] != theirs[1])
@@ -129,7 +133,8 @@ def _bounds(polygon: Any) -> Any:
 
 def _covered_part(one: Any, other: Any) -> tuple[Any, Any]:
     """The shoelace sum over the parts of the edges of `one` that `other` covers, and its gradient."""
-    (starts, steps), (their_starts, their_steps) = _edges(one), _edges(other)
+    (starts, steps) = _edges(one)
+    (their_starts, their_steps) = _edges(other)
     passes = (their_starts[:, 0] <= starts[:, :1]) != (other[:, 0] <= starts[:, :1])
     rises = their_steps[:, 0] > 0
     winding = (passes * ((_cross(their_steps, starts[:, None] - their_starts) > 0) == rises) * (2 * rises - 1)).sum(
@@ -137,12 +142,14 @@ def _covered_part(one: Any, other: Any) -> tuple[Any, Any]:
     )
     crosses, at, inwards = _crossings(one, other)
     signs = crosses * (2 * inwards - 1)
-    shares, moments = winding + (signs * (1 - at)).sum(axis=1), (winding + (signs * (1 - at**2)).sum(axis=1)) / 2
+    shares = winding + (signs * (1 - at)).sum(axis=1)
+    moments = (winding + (signs * (1 - at**2)).sum(axis=1)) / 2
     return shares @ _cross(starts, steps) / 2, _boundary_gradient(steps, shares, moments)
 
 
 @_lowers(polygons.Overlap)
 def _overlap(one: Any, other: Any) -> Any:
     one, other = one - one[0] + jnp.array(polygons.NUDGE), other - one[0]
-    (mine, by_one), (theirs, by_other) = _covered_part(one, other), _covered_part(other, one)
+    (mine, by_one) = _covered_part(one, other)
+    (theirs, by_other) = _covered_part(other, one)
     return mine + theirs, by_one, by_other

@@ -11,7 +11,8 @@ from pytensor.tensor.random.type import RandomType
 def _tidy_for_device(fgraph: FunctionGraph) -> None:
     """PyTensor's JAX back end warns of each assertion that it drops, and leaves sums in double precision."""
     for node in fgraph.toposort():
-        op, result = node.op, node.outputs[0]
+        op = node.op
+        result = node.outputs[0]
         if type(op) is Assert:
             fgraph.replace(result, node.inputs[0])
         elif isinstance(op, Sum) and result.dtype == "float32":

@@ -75,7 +75,8 @@ def _sorting_order(keys: NDArray) -> NDArray:
         gap = 3 * gap + 1
     while gap:
         for position in range(gap, len(keys)):
-            moved, hole = order[position], position
+            moved = order[position]
+            hole = position
             while hole >= gap and keys[order[hole - gap]] > keys[moved]:
                 order[hole] = order[hole - gap]
                 hole -= gap
@@ -105,7 +106,8 @@ def _points_below(axis: NDArray, limit: float, inclusive: bool) -> int:
         guess = min(int((limit - axis[0]) / (axis[-1] - axis[0]) * (size - 1)), size - 2)
         if axis[guess] < limit < axis[guess + 1]:
             return guess + 1
-    low, high = 0, size
+    low = 0
+    high = size
     while low < high:
         middle = (low + high) // 2
         if axis[middle] < limit or (inclusive and axis[middle] == limit):
@@ -139,12 +141,16 @@ def _window_points(rows: NDArray, columns: NDArray) -> tuple[NDArray, NDArray, N
     size = 0
     for owner in range(len(rows)):
         size += (rows[owner, 1] - rows[owner, 0]) * (columns[owner, 1] - columns[owner, 0])
-    owners, at_row, at_column = np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size, np.int64)
+    owners = np.empty(size, np.int64)
+    at_row = np.empty(size, np.int64)
+    at_column = np.empty(size, np.int64)
     point = 0
     for owner in range(len(rows)):
         for row in range(rows[owner, 0], rows[owner, 1]):
             for column in range(columns[owner, 0], columns[owner, 1]):
-                owners[point], at_row[point], at_column[point] = owner, row, column
+                owners[point] = owner
+                at_row[point] = row
+                at_column[point] = column
                 point += 1
     return owners, at_row, at_column
 
@@ -173,12 +179,14 @@ def _meeting_pairs(boxes: NDArray) -> tuple[NDArray, NDArray]:
     for one in range(len(boxes)):
         for other in range(one):
             size += _boxes_meet(boxes, one, other)
-    first, second = np.empty(size, np.int64), np.empty(size, np.int64)
+    first = np.empty(size, np.int64)
+    second = np.empty(size, np.int64)
     pair = 0
     for one in range(len(boxes)):
         for other in range(one):
             if _boxes_meet(boxes, one, other):
-                first[pair], second[pair] = other, one
+                first[pair] = other
+                second[pair] = one
                 pair += 1
     return first, second
 

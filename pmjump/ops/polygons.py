@@ -26,9 +26,11 @@ def _turn(y0: float, x0: float, y1: float, x1: float, y: float, x: float) -> flo
 @helper
 def _without_repeats(polygon: NDArray) -> NDArray:
     """The edges on either side of a repeated vertex touch, but do not cross."""
-    kept, size = np.empty((len(polygon), 2)), 0
+    kept = np.empty((len(polygon), 2))
+    size = 0
     for vertex in range(len(polygon)):
-        kept[size, 0], kept[size, 1] = polygon[vertex, 0], polygon[vertex, 1]
+        kept[size, 0] = polygon[vertex, 0]
+        kept[size, 1] = polygon[vertex, 1]
         size += polygon[vertex, 0] != polygon[vertex - 1, 0] or polygon[vertex, 1] != polygon[vertex - 1, 1]
     return kept[:size]
 
@@ -38,14 +40,19 @@ def _edges_cross(polygon: NDArray) -> bool:
     size = len(polygon)
     for one in range(2, size):
         after = one + 1 if one + 1 < size else 0
-        y0, x0, y1, x1 = polygon[one, 0], polygon[one, 1], polygon[after, 0], polygon[after, 1]
+        y0 = polygon[one, 0]
+        x0 = polygon[one, 1]
+        y1 = polygon[after, 0]
+        x1 = polygon[after, 1]
         first = 0 if after else 1
         side = _turn(y0, x0, y1, x1, polygon[first, 0], polygon[first, 1]) > 0
         for other in range(first, one - 1):
-            v1, u1 = polygon[other + 1, 0], polygon[other + 1, 1]
+            v1 = polygon[other + 1, 0]
+            u1 = polygon[other + 1, 1]
             if (_turn(y0, x0, y1, x1, v1, u1) > 0) != side:
                 side = not side
-                v0, u0 = polygon[other, 0], polygon[other, 1]
+                v0 = polygon[other, 0]
+                u0 = polygon[other, 1]
                 if _turn(v0, u0, v1, u1, y0, x0) * _turn(v0, u0, v1, u1, y1, x1) <= 0:
                     return True
     return False
@@ -53,19 +60,26 @@ def _edges_cross(polygon: NDArray) -> bool:
 
 @helper
 def _is_simple(polygon: NDArray) -> bool:
-    size, row, column = len(polygon), 0.0, 0.0
+    size = len(polygon)
+    row = 0.0
+    column = 0.0
     for vertex in range(size):
         row += polygon[vertex, 0] / size
         column += polygon[vertex, 1] / size
-    area, backward, laps = 0.0, 0, 0
-    y0, x0 = polygon[size - 1, 0] - row, polygon[size - 1, 1] - column
+    area = 0.0
+    backward = 0
+    laps = 0
+    y0 = polygon[size - 1, 0] - row
+    x0 = polygon[size - 1, 1] - column
     for vertex in range(size):
-        y1, x1 = polygon[vertex, 0] - row, polygon[vertex, 1] - column
+        y1 = polygon[vertex, 0] - row
+        x1 = polygon[vertex, 1] - column
         swept = x0 * y1 - x1 * y0
         area += swept
         backward += swept <= 0
         laps += (y0 < 0) & (y1 >= 0)
-        y0, x0 = y1, x1
+        y0 = y1
+        x0 = x1
     # Most outlines go once around their centre without turning back, and need no search.
     return 0 < area < np.inf and ((backward == 0 and laps == 1) or not _edges_cross(_without_repeats(polygon)))
 
@@ -97,9 +111,12 @@ def _box(polygon: NDArray) -> tuple[float, float, float, float]:
     top = bottom = polygon[0, 0]
     left = right = polygon[0, 1]
     for vertex in range(1, len(polygon)):
-        row, column = polygon[vertex, 0], polygon[vertex, 1]
-        top, bottom = row if row < top else top, row if row > bottom else bottom
-        left, right = column if column < left else left, column if column > right else right
+        row = polygon[vertex, 0]
+        column = polygon[vertex, 1]
+        top = row if row < top else top
+        bottom = row if row > bottom else bottom
+        left = column if column < left else left
+        right = column if column > right else right
     return top, bottom, left, right
 
 
@@ -120,34 +137,46 @@ class Bounds(GeneralisedOp, IndexOp):
 
 @helper
 def _winding(polygon: NDArray, y: float, x: float) -> int:
-    winding, y0, x0 = 0, polygon[-1, 0], polygon[-1, 1]
+    winding = 0
+    y0 = polygon[-1, 0]
+    x0 = polygon[-1, 1]
     for vertex in range(len(polygon)):
-        y1, x1 = polygon[vertex, 0], polygon[vertex, 1]
+        y1 = polygon[vertex, 0]
+        x1 = polygon[vertex, 1]
         if (y0 <= y) != (y1 <= y) and (_turn(y0, x0, y1, x1, y, x) > 0) == (y1 > y0):
             winding += 1 if y1 > y0 else -1
-        y0, x0 = y1, x1
+        y0 = y1
+        x0 = x1
     return winding
 
 
 @helper
 def _edges_near(polygon: NDArray, box: tuple[float, float, float, float], found: NDArray) -> int:
     """List the edges that may enter `box`, by the vertex at which they end."""
-    top, bottom, left, right = box[0] - 1e-8, box[1] + 1e-8, box[2] - 1e-8, box[3] + 1e-8
-    size, y0, x0 = 0, polygon[-1, 0], polygon[-1, 1]
+    top = box[0] - 1e-8
+    bottom = box[1] + 1e-8
+    left = box[2] - 1e-8
+    right = box[3] + 1e-8
+    size = 0
+    y0 = polygon[-1, 0]
+    x0 = polygon[-1, 1]
     for vertex in range(len(polygon)):
-        y1, x1 = polygon[vertex, 0], polygon[vertex, 1]
+        y1 = polygon[vertex, 0]
+        x1 = polygon[vertex, 1]
         found[size] = vertex
         size += ((y0 > top) | (y1 > top)) & ((y0 < bottom) | (y1 < bottom)) & (
             (x0 > left) | (x1 > left)
         ) & ((x0 < right) | (x1 < right))  # fmt: skip
-        y0, x0 = y1, x1
+        y0 = y1
+        x0 = x1
     return size
 
 
 @helper
 def _note_crossing(crossings: NDArray, edge: int, before: float, after: float) -> None:
     """From here to the edge's end, the other polygon's winding number is one more or one less."""
-    at, sign = before / (before - after), 1.0 if after > 0 else -1.0
+    at = before / (before - after)
+    sign = 1.0 if after > 0 else -1.0
     crossings[edge, 0] += sign
     crossings[edge, 1] += sign * (1 - at)
     crossings[edge, 2] += sign * (1 - at * at) / 2
@@ -158,10 +187,14 @@ def _covered_part(polygon: NDArray, crossings: NDArray, winding: float, origin: 
     """The shoelace sum over the parts of the edges that the other polygon covers, and its gradient."""
     area = 0.0
     for end in range(len(polygon)):
-        share, moment = winding + crossings[end, 1], winding / 2 + crossings[end, 2]
+        share = winding + crossings[end, 1]
+        moment = winding / 2 + crossings[end, 2]
         winding += crossings[end, 0]
         if share != 0:
-            y0, x0, y1, x1 = polygon[end - 1, 0], polygon[end - 1, 1], polygon[end, 0], polygon[end, 1]
+            y0 = polygon[end - 1, 0]
+            x0 = polygon[end - 1, 1]
+            y1 = polygon[end, 0]
+            x1 = polygon[end, 1]
             area += share * _turn(y0, x0, y1, x1, origin[0], origin[1]) / 2
             gradient[end - 1, 0] -= (x1 - x0) * (share - moment)
             gradient[end - 1, 1] += (y1 - y0) * (share - moment)
@@ -172,25 +205,34 @@ def _covered_part(polygon: NDArray, crossings: NDArray, winding: float, origin: 
 
 @kernel
 def _overlap(one: NDArray, other: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-    by_one, by_other = np.zeros(one.shape), np.zeros(other.shape)
+    by_one = np.zeros(one.shape)
+    by_other = np.zeros(other.shape)
     near = np.empty(len(one) + len(other), np.int64)
     mine = _edges_near(one, _box(other), near)
     theirs = _edges_near(other, _box(one), near[mine:])
     crossings = np.zeros((len(near), 3))
     for position in range(mine):
         edge = near[position]
-        y0, x0 = one[edge - 1, 0] + _NUDGE_ROW, one[edge - 1, 1] + _NUDGE_COLUMN
-        y1, x1 = one[edge, 0] + _NUDGE_ROW, one[edge, 1] + _NUDGE_COLUMN
+        y0 = one[edge - 1, 0] + _NUDGE_ROW
+        x0 = one[edge - 1, 1] + _NUDGE_COLUMN
+        y1 = one[edge, 0] + _NUDGE_ROW
+        x1 = one[edge, 1] + _NUDGE_COLUMN
         for candidate in range(mine, mine + theirs):
             end = near[candidate]
-            v0, u0, v1, u1 = other[end - 1, 0], other[end - 1, 1], other[end, 0], other[end, 1]
-            before, after = _turn(y0, x0, y1, x1, v0, u0), _turn(y0, x0, y1, x1, v1, u1)
+            v0 = other[end - 1, 0]
+            u0 = other[end - 1, 1]
+            v1 = other[end, 0]
+            u1 = other[end, 1]
+            before = _turn(y0, x0, y1, x1, v0, u0)
+            after = _turn(y0, x0, y1, x1, v1, u1)
             if (before > 0) != (after > 0):
-                own_before, own_after = _turn(v0, u0, v1, u1, y0, x0), _turn(v0, u0, v1, u1, y1, x1)
+                own_before = _turn(v0, u0, v1, u1, y0, x0)
+                own_after = _turn(v0, u0, v1, u1, y1, x1)
                 if (own_before > 0) != (own_after > 0):
                     _note_crossing(crossings, edge, own_before, own_after)
                     _note_crossing(crossings, len(one) + end, before, after)
-    area, origin = 0.0, (one[0, 0], one[0, 1])
+    area = 0.0
+    origin = (one[0, 0], one[0, 1])
     if mine:
         winding = _winding(other, one[-1, 0] + _NUDGE_ROW, one[-1, 1] + _NUDGE_COLUMN)
         area += _covered_part(one, crossings, float(winding), origin, by_one)
@@ -235,7 +277,8 @@ def inset(outline: Any, share: Any) -> Any:
     """
     size = outline.type.shape[0]
     reach = max(1, size // 16)
-    ahead, behind = outline[(np.arange(size) + reach) % size], outline[np.arange(size) - reach]
+    ahead = outline[(np.arange(size) + reach) % size]
+    behind = outline[np.arange(size) - reach]
     chords = ahead - behind
     lengths = pt.sqrt(chords[:, 0] ** 2 + chords[:, 1] ** 2)
     # Area and perimeter are both measured along the chords, so their factors cancel.
@@ -255,6 +298,7 @@ def shifted(outlines: NDArray, distances: NDArray | float) -> NDArray:
 
 def outline_area(outline: Any) -> Any:
     """The signed area of an array or tensor whose last two axes are vertices and (row, column)."""
-    rows, columns = outline[..., 0], outline[..., 1]
+    rows = outline[..., 0]
+    columns = outline[..., 1]
     closing = columns[..., -1] * rows[..., 0] - columns[..., 0] * rows[..., -1]
     return ((columns[..., :-1] * rows[..., 1:] - columns[..., 1:] * rows[..., :-1]).sum(axis=-1) + closing) / 2

@@ -30,12 +30,16 @@ def _project(clouds: NDArray, types: NDArray, views: NDArray, shown: NDArray, im
                 continue
             view = views[target, step]
             for point in range(len(cloud)):
-                x, y, z, area = cloud[point, 0], cloud[point, 1], cloud[point, 2], cloud[point, 3]
+                x = cloud[point, 0]
+                y = cloud[point, 1]
+                z = cloud[point, 2]
+                area = cloud[point, 3]
                 down = (rows - 1) / 2 + view[0] * x + view[1] * y + view[2] * z
                 across = (columns - 1) / 2 + view[3] * x + view[4] * y + view[5] * z
                 if not (-2 < down < rows + 1 and -2 < across < columns + 1):
                     continue
-                (row, tall, tall_slopes), (column, wide, wide_slopes) = _weights(down), _weights(across)
+                (row, tall, tall_slopes) = _weights(down)
+                (column, wide, wide_slopes) = _weights(across)
                 by_down = by_across = 0.0
                 for i in range(3):
                     for j in range(3):
@@ -69,14 +73,16 @@ def _pull_back(clouds: NDArray, types: NDArray, views: NDArray, shown: NDArray, 
 
 
 class ProjectionPullback(KernelOp):
-    run, input_dtypes = _pull_back, ("float64",) * 5
+    run = _pull_back
+    input_dtypes = ("float64",) * 5
 
     def output_types(self, *inputs: Any) -> list[Any]:
         return [inputs[2].type]
 
 
 class Projection(KernelOp):
-    run, input_dtypes = project, ("float64",) * 5
+    run = project
+    input_dtypes = ("float64",) * 5
 
     def output_types(self, *inputs: Any) -> list[Any]:
         return [pt.dtensor3]

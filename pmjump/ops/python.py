@@ -16,7 +16,9 @@ class PythonOp(Op):
     __props__ = ("function", "ndim", "dtype")
 
     def __init__(self, function: Callable[..., Any], ndim: int, dtype: str = "float64") -> None:
-        self.function, self.ndim, self.dtype = function, ndim, dtype
+        self.function = function
+        self.ndim = ndim
+        self.dtype = dtype
 
     def make_node(self, *inputs: Any) -> Apply:
         return Apply(self, [pt.as_tensor(x) for x in inputs], [pt.tensor(dtype=self.dtype, shape=(None,) * self.ndim)])

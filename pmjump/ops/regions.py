@@ -21,16 +21,23 @@ _ROUND_SIDE = 1280
 @helper
 def _along_edge(running: NDArray, y: float, x: float, dy: float, dx: float) -> tuple[float, float, float]:
     """The integrals over t in [0, 1] of the running total, of the image, and of t times the image."""
-    rows, columns = running.shape[0], running.shape[1] - 1
-    per_row, per_column, start, stop = 1 / dy, 1 / dx, 0.0, 1.0
+    rows = running.shape[0]
+    columns = running.shape[1] - 1
+    per_row = 1 / dy
+    per_column = 1 / dx
+    start = 0.0
+    stop = 1.0
     if dy != 0:
-        top, bottom = -y * per_row, (rows - y) * per_row
-        start, stop = max(start, min(top, bottom)), min(stop, max(top, bottom))
+        top = -y * per_row
+        bottom = (rows - y) * per_row
+        start = max(start, min(top, bottom))
+        stop = min(stop, max(top, bottom))
     if not start < stop or (dy == 0 and not 0 <= y < rows):
         return 0.0, 0.0, 0.0
     row = int(min(max(y + start * dy, 0.0), rows - 1.0))
     column = int(min(max(x + start * dx, -1.0), float(columns)) + 1) - 1
-    down, rightward = int(dy > 0), int(dx > 0)
+    down = int(dy > 0)
+    rightward = int(dx > 0)
     total = mass = moment = 0.0
     while True:
         has_row = dy != 0 and (row < rows - 1 if down else row > 0)
@@ -38,7 +45,8 @@ def _along_edge(running: NDArray, y: float, x: float, dy: float, dx: float) -> t
         to_row = (row + down - y) * per_row if has_row else 2.0
         to_column = (column + rightward - x) * per_column if has_column else 2.0
         end = min(to_row, to_column, stop)
-        length, middle = end - start, (end + start) / 2
+        length = end - start
+        middle = (end + start) / 2
         left = running[row, max(column, 0)]
         value = running[row, min(column + 1, columns)] - left
         total += length * (left + (x + middle * dx - column) * value)
@@ -55,13 +63,16 @@ def _along_edge(running: NDArray, y: float, x: float, dy: float, dx: float) -> t
 
 @kernel
 def _integrate(polygon: NDArray, layers: NDArray, layer: NDArray) -> tuple[NDArray, NDArray]:
-    integral, gradient = 0.0, np.zeros(polygon.shape)
+    integral = 0.0
+    gradient = np.zeros(polygon.shape)
     if not 0 <= layer.item() < len(layers):
         return np.asarray(math.nan), gradient
     running = layers[int(layer.item())]
     for end in range(len(polygon)):
-        y, x = polygon[end - 1, 0], polygon[end - 1, 1]
-        dy, dx = polygon[end, 0] - y, polygon[end, 1] - x
+        y = polygon[end - 1, 0]
+        x = polygon[end - 1, 1]
+        dy = polygon[end, 0] - y
+        dx = polygon[end, 1] - x
         if not math.isfinite(dy + dx):
             return np.asarray(math.nan), gradient
         total, mass, moment = _along_edge(running, y + 0.5, x + 0.5, dy, dx)
@@ -111,22 +122,31 @@ def region_integral(outline: Any, image: Any, layer: Any = None) -> Any:
 @kernel
 def _list_pixels(polygons: NDArray, rows: int, columns: int, pixels: NDArray) -> NDArray:
     """Write as many as fit of the polygons' pixels; return where each polygon's list starts."""
-    starts, crossings, written = np.zeros(len(polygons) + 1, np.int64), np.empty(polygons.shape[1]), 0
+    starts = np.zeros(len(polygons) + 1, np.int64)
+    crossings = np.empty(polygons.shape[1])
+    written = 0
     for index in range(len(polygons)):
-        polygon, top, bottom = polygons[index], np.inf, -np.inf
+        polygon = polygons[index]
+        top = np.inf
+        bottom = -np.inf
         for vertex in range(len(polygon)):
-            top, bottom = min(top, polygon[vertex, 0]), max(bottom, polygon[vertex, 0])
+            top = min(top, polygon[vertex, 0])
+            bottom = max(bottom, polygon[vertex, 0])
         for row in range(max(math.ceil(top), 0), min(math.floor(bottom) + 1, rows)):
             size = 0
             for end in range(len(polygon)):
-                y0, y1 = polygon[end - 1, 0], polygon[end, 0]
+                y0 = polygon[end - 1, 0]
+                y1 = polygon[end, 0]
                 if (y0 <= row) != (y1 <= row):
-                    x0, x1, hole = polygon[end - 1, 1], polygon[end, 1], size
+                    x0 = polygon[end - 1, 1]
+                    x1 = polygon[end, 1]
+                    hole = size
                     crossing = x0 + (row - y0) / (y1 - y0) * (x1 - x0)
                     while hole and crossings[hole - 1] > crossing:
                         crossings[hole] = crossings[hole - 1]
                         hole -= 1
-                    crossings[hole], size = crossing, size + 1
+                    crossings[hole] = crossing
+                    size = size + 1
             for run in range(0, size - 1, 2):
                 for column in range(max(math.ceil(crossings[run]), 0), min(math.ceil(crossings[run + 1]), columns)):
                     if written < len(pixels):
@@ -138,7 +158,8 @@ def _list_pixels(polygons: NDArray, rows: int, columns: int, pixels: NDArray) ->
 
 def covered_pixels(outlines: NDArray, shape: tuple[int, ...]) -> sparse.csr_array:
     """A matrix with a row for each outline, and a one for each pixel whose centre it covers."""
-    outlines, (rows, columns) = np.ascontiguousarray(outlines, dtype=float), map(int, shape)
+    outlines = np.ascontiguousarray(outlines, dtype=float)
+    (rows, columns) = map(int, shape)
     pixels = np.empty(_list_pixels(outlines, rows, columns, np.empty(0, np.int32))[-1], np.int32)
     starts = _list_pixels(outlines, rows, columns, pixels)
     return sparse.csr_array((np.ones(len(pixels), np.float32), pixels, starts), shape=(len(outlines), rows * columns))

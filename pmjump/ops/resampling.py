@@ -29,8 +29,10 @@ def _cell(position: float, length: int) -> tuple[int, float, float]:
 @helper
 def _plane(values: NDArray, corner: int, stride: int, down: float, across: float) -> tuple[float, float, float]:
     """The value in one cell of a plane, and its slopes down and across."""
-    upper, lower = values[corner], values[corner + stride]
-    upper_slope, lower_slope = values[corner + uint64(1)] - upper, values[corner + stride + uint64(1)] - lower
+    upper = values[corner]
+    lower = values[corner + stride]
+    upper_slope = values[corner + uint64(1)] - upper
+    lower_slope = values[corner + stride + uint64(1)] - lower
     upper += across * upper_slope
     slope_down = lower + across * lower_slope - upper
     return upper + down * slope_down, slope_down, upper_slope + down * (lower_slope - upper_slope)
@@ -51,7 +53,9 @@ def _locate(field: NDArray, points: NDArray, point: int) -> tuple[int, tuple[flo
     """A point's corner in the flat field; its shares along depth, rows and columns; and whether each is within."""
     row, down, row_within = _cell(points[field.ndim - 3, point], field.shape[-2])
     column, across, column_within = _cell(points[field.ndim - 2, point], field.shape[-1])
-    layer, deep, layer_within = uint64(0), float32(0), float32(0)
+    layer = uint64(0)
+    deep = float32(0)
+    layer_within = float32(0)
     if field.ndim == 4:
         layer, deep, layer_within = _cell(points[0, point], field.shape[1])
     corner = (layer * uint64(field.shape[-2]) + row) * uint64(field.shape[-1]) + column
@@ -70,16 +74,20 @@ def _sum(one: NDArray, other: NDArray) -> NDArray:
 
 @helper
 def _add(total: NDArray, term: NDArray) -> None:
-    totals, terms = total.ravel(), term.ravel()
+    totals = total.ravel()
+    terms = term.ravel()
     for position in range(len(totals)):
         totals[position] += terms[position]
 
 
 @kernel
 def interpolate(field: NDArray, positions: NDArray) -> NDArray:
-    values, points = _rows(field).ravel(), _rows(positions)
-    stride, area = uint64(field.shape[-1]), uint64(field.shape[-1] * field.shape[-2])
-    size, result = uint64(values.size // len(field)), np.empty((len(field), points.shape[1]), np.float32)
+    values = _rows(field).ravel()
+    points = _rows(positions)
+    stride = uint64(field.shape[-1])
+    area = uint64(field.shape[-1] * field.shape[-2])
+    size = uint64(values.size // len(field))
+    result = np.empty((len(field), points.shape[1]), np.float32)
     for point in range(points.shape[1]):
         corner, (deep, down, across), _ = _locate(field, points, point)
         for channel in range(len(field)):
@@ -93,9 +101,13 @@ def interpolate(field: NDArray, positions: NDArray) -> NDArray:
 
 @helper
 def _pull_back(field: NDArray, positions: NDArray, cotangent: NDArray, of_field: NDArray | None) -> NDArray:
-    values, points, weights = _rows(field).ravel(), _rows(positions), _rows(cotangent)
-    stride, area = uint64(field.shape[-1]), uint64(field.shape[-1] * field.shape[-2])
-    size, of_points = uint64(values.size // len(field)), np.empty_like(points)
+    values = _rows(field).ravel()
+    points = _rows(positions)
+    weights = _rows(cotangent)
+    stride = uint64(field.shape[-1])
+    area = uint64(field.shape[-1] * field.shape[-2])
+    size = uint64(values.size // len(field))
+    of_points = np.empty_like(points)
     for point in range(points.shape[1]):
         corner, (deep, down, across), within = _locate(field, points, point)
         by_layer = by_row = by_column = float32(0)
@@ -162,17 +174,21 @@ class FieldOp(KernelOp):
 
 
 class ResamplePositionsPullback(FieldOp):
-    run, input_dtypes, like = _pull_back_positions, ("float32",) * 3, 1
+    run = _pull_back_positions
+    input_dtypes = ("float32",) * 3
+    like = 1
 
 
 class ResampleFieldPullback(FieldOp):
-    run, input_dtypes = _pull_back_field, ("float32",) * 3
+    run = _pull_back_field
+    input_dtypes = ("float32",) * 3
 
 
 class Resample(FieldOp):
     """`field` at `positions`."""
 
-    run, input_dtypes = interpolate, ("float32",) * 2
+    run = interpolate
+    input_dtypes = ("float32",) * 2
 
     def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
         return [(shapes[0][0], *shapes[1][1:])]
@@ -183,16 +199,19 @@ class Resample(FieldOp):
 
 
 class TwicePullback(FieldOp):
-    run, input_dtypes = _pull_back_twice, ("float32",) * 3
+    run = _pull_back_twice
+    input_dtypes = ("float32",) * 3
 
 
 class Twice(FieldOp):
     """``shift + resample(shift, indices + shift)``: the displacement of a map applied twice."""
 
-    run, input_dtypes = _twice, ("float32",) * 2
+    run = _twice
+    input_dtypes = ("float32",) * 2
 
     def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
         return [TwicePullback()(*inputs, *cotangents), grad_not_implemented(self, 1, inputs[1])]
 
 
-resample, twice = Resample(), Twice()
+resample = Resample()
+twice = Twice()

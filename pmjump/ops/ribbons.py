@@ -16,7 +16,8 @@ def lengths(edges: Any) -> Any:
 
 def turns(edges: Any) -> Any:
     """The angle from each edge to the next."""
-    before, after = edges[:-1], edges[1:]
+    before = edges[:-1]
+    after = edges[1:]
     return pt.arctan2(before[:, 1] * after[:, 0] - before[:, 0] * after[:, 1], (before * after).sum(axis=1))
 
 
@@ -35,7 +36,8 @@ def ribbon(path: Any, arcs: Any, width: Any) -> Any:
     normals = edges[:, ::-1] * np.array([1.0, -1.0]) / lengths(edges)[:, None]
     last = pt.clip(arcs, 1, size - 1)
     vertex = pt.minimum(_numbers(path), last)
-    before, after = normals[pt.maximum(vertex - 1, 0)], normals[pt.minimum(vertex, last - 1)]
+    before = normals[pt.maximum(vertex - 1, 0)]
+    after = normals[pt.minimum(vertex, last - 1)]
     mitres = 0.5 * width * (before + after) / (1 + (before * after).sum(axis=1, keepdims=True))
     return pt.specify_shape(pt.concatenate([path[vertex] - mitres, (path[vertex] + mitres)[::-1]]), (2 * size, 2))
 
@@ -43,7 +45,8 @@ def ribbon(path: Any, arcs: Any, width: Any) -> Any:
 def continued(path: Any, arcs: Any, arc_lengths: Any, arc_turns: Any) -> Any:
     """The path with new arcs after vertex `arcs`. Entry k of the last two belongs to the arc that ends at vertex k."""
     last = pt.clip(arcs, 1, path.type.shape[0] - 1)
-    is_new, edge = _numbers(path) > last, path[last] - path[last - 1]
+    is_new = _numbers(path) > last
+    edge = path[last] - path[last - 1]
     headings = pt.arctan2(edge[0], edge[1]) + pt.cumsum(pt.where(is_new, arc_turns, 0))
     steps = pt.where(is_new, arc_lengths, 0)[:, None] * pt.stack([pt.sin(headings), pt.cos(headings)], axis=1)
     return pt.specify_shape(active_part(path, last) + pt.cumsum(steps, axis=0), path.type.shape)

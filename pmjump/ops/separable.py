@@ -17,10 +17,12 @@ def _bands(matrix: NDArray) -> NDArray:
     """Each row's first nonzero column, and the one after its last."""
     bands = np.empty((len(matrix), 2), np.uint64)
     for row in range(len(matrix)):
-        first, end = matrix.shape[1], 0
+        first = matrix.shape[1]
+        end = 0
         for column in range(matrix.shape[1]):
             is_used = matrix[row, column] != 0
-            first, end = min(first, column if is_used else matrix.shape[1]), max(end, column + 1 if is_used else 0)
+            first = min(first, column if is_used else matrix.shape[1])
+            end = max(end, column + 1 if is_used else 0)
         bands[row] = min(first, end), end
     return bands
 
@@ -31,7 +33,8 @@ def _along(blocks: NDArray, matrix: NDArray) -> NDArray:
     count, length, width = blocks.shape
     if matrix.shape[1] != length:
         raise ValueError("A field does not have the shape of the grid that it is read on.")
-    bands, result = _bands(matrix), np.empty((count, len(matrix), width), np.float32)
+    bands = _bands(matrix)
+    result = np.empty((count, len(matrix), width), np.float32)
     used = (bands[:, 1] - bands[:, 0]).sum()
     # BLAS does about 40 products in the time that a scalar loop does one, and 6 for a vector loop's one.
     if width == 1 and 40 * used > matrix.size:
@@ -52,7 +55,8 @@ def _along(blocks: NDArray, matrix: NDArray) -> NDArray:
                 target = result[block, row]
                 target[:] = 0
                 for column in range(bands[row, 0], bands[row, 1]):
-                    weight, source = matrix[row, column], blocks[block, column]
+                    weight = matrix[row, column]
+                    source = blocks[block, column]
                     for position in range(width):
                         target[position] += weight * source[position]
     return result
@@ -62,7 +66,8 @@ def _along(blocks: NDArray, matrix: NDArray) -> NDArray:
 def _apply(field: NDArray, first: NDArray, middle: NDArray, last: NDArray) -> NDArray:
     """A 2-D field does not use `middle`."""
     matrices = np.ascontiguousarray(first), np.ascontiguousarray(middle), np.ascontiguousarray(last)
-    shape, values = np.array(field.shape), np.ascontiguousarray(field).ravel()
+    shape = np.array(field.shape)
+    values = np.ascontiguousarray(field).ravel()
     for turn in range(1, field.ndim):
         # The last axis is the dearest, so it is taken while the field is smallest.
         axis = turn if len(last) < last.shape[1] else field.ndim - turn
@@ -75,7 +80,8 @@ def _apply(field: NDArray, first: NDArray, middle: NDArray, last: NDArray) -> ND
 
 
 class Separable(KernelOp):
-    run, input_dtypes = _apply, ("float32",) * 4
+    run = _apply
+    input_dtypes = ("float32",) * 4
 
     def output_types(self, *inputs: Any) -> list[Any]:
         return [inputs[0].type.clone(shape=(None,) * inputs[0].ndim)]

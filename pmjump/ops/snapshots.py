@@ -38,17 +38,20 @@ def _steer(elements: NDArray, position: NDArray, wave: float, height: float, len
     lengths[:] = 0
     squared_range = 0.0
     for axis in range(len(elements)):
-        row, coordinate = elements[axis], position[axis]
+        row = elements[axis]
+        coordinate = position[axis]
         squared_range += (coordinate - row.mean()) ** 2 if wave < 0 else 0.0
         for element in range(len(row)):
             lengths[element] += row[element] * coordinate if wave > 0 else (row[element] - coordinate) ** 2
-    real, imaginary = out[0], out[1]
+    real = out[0]
+    imaginary = out[1]
     if wave < 0:
         for element in range(len(lengths)):
             lengths[element] = math.sqrt(lengths[element]) + 1e-12
     for element in range(len(lengths)):
         cosine, sine = _cis(wave * lengths[element])
-        real[element], imaginary[element] = height * cosine, height * sine
+        real[element] = height * cosine
+        imaginary[element] = height * sine
     if wave < 0:
         for element in range(len(lengths)):
             gain = math.sqrt(squared_range) / lengths[element]
@@ -60,7 +63,8 @@ def _steer(elements: NDArray, position: NDArray, wave: float, height: float, len
 @kernel
 def steering(elements: NDArray, positions: NDArray, wave: float) -> NDArray:
     """(positions, 2, elements)."""
-    result, lengths = np.empty((len(positions), 2, elements.shape[1])), np.empty(elements.shape[1])
+    result = np.empty((len(positions), 2, elements.shape[1]))
+    lengths = np.empty(elements.shape[1])
     for row in range(len(positions)):
         _steer(elements, positions[row], wave, 1.0, lengths, result[row])
     return result
@@ -70,8 +74,10 @@ def steering(elements: NDArray, positions: NDArray, wave: float) -> NDArray:
 def _inner(one: NDArray, row: int, other: NDArray, other_row: int) -> complex:
     real = imaginary = 0.0
     for element in range(one.shape[2]):
-        a, b = one[row, 0, element], one[row, 1, element]
-        c, d = other[other_row, 0, element], other[other_row, 1, element]
+        a = one[row, 0, element]
+        b = one[row, 1, element]
+        c = other[other_row, 0, element]
+        d = other[other_row, 1, element]
         real += a * c + b * d
         imaginary += a * d - b * c
     return complex(real, imaginary)
@@ -80,7 +86,8 @@ def _inner(one: NDArray, row: int, other: NDArray, other_row: int) -> complex:
 @helper
 def _add(total: NDArray, weight: complex, vectors: NDArray, row: int) -> None:
     for element in range(total.shape[1]):
-        a, b = vectors[row, 0, element], vectors[row, 1, element]
+        a = vectors[row, 0, element]
+        b = vectors[row, 1, element]
         total[0, element] += weight.real * a - weight.imag * b
         total[1, element] += weight.real * b + weight.imag * a
 
@@ -97,7 +104,8 @@ def _invert(matrix: NDArray, size: int) -> float:
             matrix[pivot, column] *= share
         for row in range(size):
             if row != pivot:
-                factor, matrix[row, pivot] = matrix[row, pivot], 0
+                factor = matrix[row, pivot]
+                matrix[row, pivot] = 0
                 for column in range(size):
                     matrix[row, column] -= factor * matrix[pivot, column]
     return math.log(determinant)
@@ -108,22 +116,32 @@ def _evaluate(
     y: NDArray, elements: NDArray, waves: NDArray, positions: NDArray, ratios: NDArray, noise: NDArray, weights: Any
 ) -> tuple[NDArray, NDArray, NDArray, NDArray]:
     """Each step's log density, less that of noise alone; and with `weights`, the derivatives of their weighted sum."""
-    (steps, frequencies, snapshots, _, count), most = y.shape, len(positions)
+    (steps, frequencies, snapshots, _, count) = y.shape
+    most = len(positions)
     if positions.shape != (most, steps, len(elements)) or ratios.shape != (most, steps):
         raise ValueError("The sources' positions and levels must have the snapshots' steps and the array's axes.")
-    values, by_noise = np.zeros(steps), np.zeros(frequencies)
-    by_position, by_ratio = np.zeros(positions.shape), np.zeros(ratios.shape)
-    sources, columns, lengths = np.empty(most, np.int64), np.empty((most, 2, count)), np.empty((most, count))
-    beams, signals = np.empty((most, snapshots), np.complex128), np.empty((most, snapshots), np.complex128)
+    values = np.zeros(steps)
+    by_noise = np.zeros(frequencies)
+    by_position = np.zeros(positions.shape)
+    by_ratio = np.zeros(ratios.shape)
+    sources = np.empty(most, np.int64)
+    columns = np.empty((most, 2, count))
+    lengths = np.empty((most, count))
+    beams = np.empty((most, snapshots), np.complex128)
+    signals = np.empty((most, snapshots), np.complex128)
     inverse = np.empty((most, most), np.complex128)
-    ranges, pull = np.empty(most), np.empty((2, count))
+    ranges = np.empty(most)
+    pull = np.empty((2, count))
     for step in range(steps):
         size = 0
         for source in range(most):
             sources[size] = source
             size += ratios[source, step] > 0
         for frequency in range(frequencies if size else 0):
-            data, wave, variance, explained = y[step, frequency], waves[frequency], noise[frequency], 0.0
+            data = y[step, frequency]
+            wave = waves[frequency]
+            variance = noise[frequency]
+            explained = 0.0
             for k in range(size):
                 height = math.sqrt(ratios[sources[k], step])
                 ranges[k] = _steer(elements, positions[sources[k], step], wave, height, lengths[k], columns[k])
@@ -198,12 +216,17 @@ def _pull_on_source(
     """Add to `by_position`, and return the derivative by the log of the column's height."""
     stretch = 0.0
     for element in range(len(lengths)):
-        a, b, c, d = column[0, element], column[1, element], pull[0, element], pull[1, element]
-        by_gain, by_length = 2 * (a * c + b * d), 4 * math.pi * wave * (a * d - b * c)
+        a = column[0, element]
+        b = column[1, element]
+        c = pull[0, element]
+        d = pull[1, element]
+        by_gain = 2 * (a * c + b * d)
+        by_length = 4 * math.pi * wave * (a * d - b * c)
         stretch += by_gain
         pull[0, element] = by_length if wave > 0 else (by_length - by_gain / lengths[element]) / lengths[element]
     for axis in range(len(elements)):
-        total, row = 0.0, elements[axis]
+        total = 0.0
+        row = elements[axis]
         for element in range(len(row)):
             total += pull[0, element] * (row[element] if wave > 0 else position[axis] - row[element])
         by_position[axis] += weight * (
@@ -231,7 +254,8 @@ def evidence_pullback(
 
 
 class EvidencePullback(KernelOp):
-    run, input_dtypes = evidence_pullback, ("float64",) * 7
+    run = evidence_pullback
+    input_dtypes = ("float64",) * 7
 
     def output_types(self, *inputs: Any) -> list[Any]:
         return [variable.type for variable in inputs[3:6]]
@@ -240,7 +264,8 @@ class EvidencePullback(KernelOp):
 class Evidence(KernelOp):
     """For each step, the log likelihood ratio of the sources against noise alone."""
 
-    run, input_dtypes = evidence, ("float64",) * 6
+    run = evidence
+    input_dtypes = ("float64",) * 6
 
     def output_types(self, *inputs: Any) -> list[Any]:
         return [pt.dvector]

@@ -18,16 +18,20 @@ def spline_basis(steps: int, spacing: int, knots: int) -> NDArray:
 def bends_outside(knots: Any, low: Any, high: Any) -> Any:
     """For each knot before `low` or after `high`, how far it is from the straight line through its two inner
     neighbours; 0 for the others."""
-    bends, index = knots[2:] - 2 * knots[1:-1] + knots[:-2], np.arange(knots.type.shape[0])[:, None]
+    bends = knots[2:] - 2 * knots[1:-1] + knots[:-2]
+    index = np.arange(knots.type.shape[0])[:, None]
     nothing = np.zeros((2, knots.type.shape[1]))
-    before, after = pt.concatenate([bends, nothing]), pt.concatenate([nothing, bends])
+    before = pt.concatenate([bends, nothing])
+    after = pt.concatenate([nothing, bends])
     return pt.where(index < low, before, pt.where(index > high, after, 0))
 
 
 @kernel
 def extended(knots: NDArray, ends: NDArray, bends: NDArray) -> NDArray:
     """The inverse: the knots outside `ends` made anew from `bends`."""
-    result, low, high = knots.copy(), int(ends[0]), int(ends[1])
+    result = knots.copy()
+    low = int(ends[0])
+    high = int(ends[1])
     for axis in range(knots.shape[1]):
         for knot in range(max(high + 1, 2), len(knots)):
             result[knot, axis] = 2 * result[knot - 1, axis] - result[knot - 2, axis] + bends[knot, axis]
@@ -37,4 +41,5 @@ def extended(knots: NDArray, ends: NDArray, bends: NDArray) -> NDArray:
 
 
 class Extended(GeneralisedOp):
-    run, gufunc_signature = extended, "(n,c),(e),(n,c)->(n,c)"
+    run = extended
+    gufunc_signature = "(n,c),(e),(n,c)->(n,c)"

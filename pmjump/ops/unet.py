@@ -16,7 +16,8 @@ type Weights = Mapping[str, Any]
 
 WIDTHS = (32, 48, 64, 80)
 STRIDE = 2 ** len(WIDTHS)
-_TILE, _HALO = 512, 48
+_TILE = 512
+_HALO = 48
 # JAX compiles for each shape, so a tile of any size is laid on a canvas with sides from this short list.
 _CANVAS_SIDES = (160, 288, 416, 544, 608, 640)
 _AVERAGED_STEPS = 100
@@ -29,10 +30,8 @@ def initial_weights(rng: np.random.Generator, channels: int, outputs: int) -> di
         blocks = ("down", "up") if level + 1 < len(WIDTHS) else ("down",)
         sizes |= {f"{block}{level}{part}": (9 * width, width) for block in blocks for part in "ab"}
         if level:
-            sizes[f"pool{level}"], sizes[f"lift{level}"] = (
-                (4 * WIDTHS[level - 1], width),
-                (width, 4 * WIDTHS[level - 1]),
-            )
+            sizes[f"pool{level}"] = (4 * WIDTHS[level - 1], width)
+            sizes[f"lift{level}"] = (width, 4 * WIDTHS[level - 1])
     weights = {}
     for name, (inputs, width) in sizes.items():
         gain = 0.2 if name.endswith("b") or name == "head" else 1.0
@@ -63,7 +62,8 @@ def logits(weights: Weights, images: Any, used: Any = None) -> Any:
         if used is not None and side > 1:
             rows, columns = (jnp.arange(0, images.shape[1 + axis], images.shape[1] // x.shape[1]) for axis in range(2))
             x = jnp.where(((rows[:, None] < used[0]) & (columns < used[1]))[..., None], x, 0)
-        patch, layout = weights[name].reshape(side, side, x.shape[-1], -1), ("NHWC", "HWIO", "NHWC")
+        patch = weights[name].reshape(side, side, x.shape[-1], -1)
+        layout = ("NHWC", "HWIO", "NHWC")
         product = jax.lax.conv_general_dilated(x, patch, (1, 1), "SAME", dimension_numbers=layout)
         return product + weights[f"{name}_bias"]
 
@@ -96,7 +96,8 @@ def predict(weights: Weights, image: NDArray, squash: Callable[[NDArray], NDArra
         starts = [max(0, index * _TILE - _HALO) for index in (top, left)]
         tile = image[starts[0] : (top + 1) * _TILE + _HALO, starts[1] : (left + 1) * _TILE + _HALO]
         padding = [(STRIDE, STRIDE + -length % (2 * STRIDE)) for length in tile.shape[:2]]
-        padded, views = np.pad(tile.astype(np.float32), [*padding, (0, 0)], mode="symmetric"), []
+        padded = np.pad(tile.astype(np.float32), [*padding, (0, 0)], mode="symmetric")
+        views = []
         for turns, mirror in np.ndindex(4, 2):
             view = np.rot90(padded[:: 1 - 2 * mirror], turns)
             views.append(squash(np.rot90(_tile_logits(weights, view), -turns)[:: 1 - 2 * mirror]))
@@ -129,7 +130,8 @@ class Learner:
             present = optax.apply_updates(present, updates)
             return present, moments, optax.incremental_update(present, mean, share)
 
-        self._step, self.done = step, 0
+        self._step = step
+        self.done = 0
         self._state = jax.tree.map(jnp.array, (weights, optimiser.init(weights), weights))
 
     def learn(self, images: NDArray, targets: NDArray) -> None:

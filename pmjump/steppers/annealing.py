@@ -45,7 +45,8 @@ def anneal(
     if draws < 10 or chains < 1 or not temperature >= 1:
         raise ValueError("anneal needs at least 10 draws, one chain, and a temperature of at least 1.")
     model = pm.modelcontext(model)
-    step, start = JumpDiffusion(model=model, **options), model.initial_point()
+    step = JumpDiffusion(model=model, **options)
+    start = model.initial_point()
     generators = np.random.default_rng(random_seed).spawn(chains)
     samplers = [ChainSampler(step.programs, step.settings, step.layout, start, rng, 2 * draws) for rng in generators]
     runs = [_explore(sampler, start, draws, temperature) for sampler in samplers]
@@ -54,7 +55,8 @@ def anneal(
     seen = [counts for run in runs if np.mean([logp for _, logp, _ in run]) >= top for counts, _, _ in run]
     likeliest = max(sorted(set(seen)), key=seen.count)
     values = model.replace_rvs_by_values(model.free_RVs)
-    evaluate, results = Sampler(model.value_vars, [model.logp(jacobian=False), *values]), []
+    evaluate = Sampler(model.value_vars, [model.logp(jacobian=False), *values])
+    results = []
     for sampler, run in zip(samplers, runs, strict=True):
         if candidates := [(logp, point) for counts, logp, point in run if counts == likeliest]:
             point = _freeze(sampler, max(candidates, key=lambda candidate: candidate[0])[1], draws)

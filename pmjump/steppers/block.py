@@ -91,7 +91,10 @@ class Block:
         data: dict[str, Any] | None = None,
     ) -> None:
         """`data` are those of the same block in another chain, if they are worked out already."""
-        self.program, self.layout, self.point, self.rng = program, layout, point, rng
+        self.program = program
+        self.layout = layout
+        self.point = point
+        self.rng = rng
         self.data = data or program.evaluate(self.values())
         self.capacity = program.prior.capacity if program.prior else 1
         size = program.prior.shape[0] if program.prior else program.width
@@ -103,11 +106,15 @@ class Block:
         self._add_pools()
 
     def _allocate(self, settings: Settings) -> Chain:
-        program, addresses = self.program, self.program.addresses
-        ids, group = self.capacity + state.SPARE_IDS, state.LARGEST_GROUP + 1
-        unknowns, kinds = group * program.free, state.CUSTOM + len(program.directions)
+        program = self.program
+        addresses = self.program.addresses
+        ids = self.capacity + state.SPARE_IDS
+        group = state.LARGEST_GROUP + 1
+        unknowns = group * program.free
+        kinds = state.CUSTOM + len(program.directions)
         dense = unknowns if "term" in addresses else 0
-        chart, steps = program.chart, state.FIRST_NUDGE_STEP + program.free
+        chart = program.chart
+        steps = state.FIRST_NUDGE_STEP + program.free
         continuous = [c for c in chart.layout.columns if not c.discrete] if chart else []
         return Chain(
             rng=self.rng,
@@ -173,7 +180,8 @@ class Block:
         pools += [(max(1, there.layout.width), _POOL_ROWS, False) for there, _ in program.directions]
         starts = np.cumsum([0] + [width * rows for width, rows, _ in pools])
         table = [(start, width, rows, rows, stale) for start, (width, rows, stale) in zip(starts, pools, strict=False)]
-        self.chain.pool, self.chain.pools = np.zeros(starts[-1]), np.array(table).reshape(-1, 5)
+        self.chain.pool = np.zeros(starts[-1])
+        self.chain.pools = np.array(table).reshape(-1, 5)
 
     def values(self) -> list[NDArray]:
         """The model's value variables as they stand."""
@@ -226,7 +234,8 @@ class Block:
         self.chain.pool[start : start + width * size] = rows.ravel()
 
     def _serve(self, request: int, amount: int) -> int:
-        chain, field = self.chain, self.chain.field
+        chain = self.chain
+        field = self.chain.field
         try:
             if request == state.REFILL:
                 self._refill(amount)
@@ -259,7 +268,8 @@ class Block:
                 "Check its initial value, that the data in that function hold no NaN, and that it is finite wherever "
                 "the marks' priors allow."
             )
-        error, self._error = self._error, None
+        error = self._error
+        self._error = None
         raise error or RuntimeError(
             f"The log density raised an error while {name!r} moved; it is printed above. If it picks objects by "
             "position, the count prior must rule out scenes with too few, such as the empty one."

@@ -38,7 +38,9 @@ class Chart:
     """The coordinates are the continuous marks', transformed, and then the discrete marks."""
 
     def __init__(self, marks: Marks, parameters: Sequence[Variable]) -> None:
-        self.marks, self.parameters, self.layout = marks, list(parameters), marks.layout
+        self.marks = marks
+        self.parameters = list(parameters)
+        self.layout = marks.layout
         self.transforms: dict[str, Any] = {}
         shapes = {}
         for column, rv, value in zip(self.layout.columns, marks.formula.outputs, marks.formula.arguments, strict=True):
@@ -61,7 +63,8 @@ class Chart:
 
     def _apply(self, name: str, method: str, argument: Variable, marks: Mapping[str, Variable]) -> Variable:
         """Apply a method of a mark's transform, given the marks before it."""
-        transform, formula = self.transforms[name], self.marks.formula
+        transform = self.transforms[name]
+        formula = self.marks.formula
         if transform is None or isinstance(transform, CircularTransform):
             return pt.zeros(()) if method == "log_jac_det" else argument
         stand_in = argument.type()
@@ -79,7 +82,8 @@ class Chart:
 
     def place(self, vector: Variable) -> Placed:
         """The object at the coordinates `vector`."""
-        free, coordinates = [], {}
+        free = []
+        coordinates = {}
         for column in self.columns.values():
             if self.dimension <= SMALL_DIMENSION:
                 parts = [vector[index] for index in range(column.start, column.stop)]
@@ -108,10 +112,12 @@ class Chart:
         bound: Mapping[Any, Any] | None = None,
     ) -> Variable:
         """The log density of the coordinates under the prior, or under distributions used `instead`."""
-        formula, total = self.marks.formula, []
+        formula = self.marks.formula
+        total = []
         for name, prior, value in zip(self.layout.names, formula.outputs, formula.arguments, strict=True):
             rv = (instead or {}).get(name, prior)
-            law, replacements = getattr(rv.owner.op, "law", None), dict(bound or {})
+            law = getattr(rv.owner.op, "law", None)
+            replacements = dict(bound or {})
             # A template may state its density in its coordinates, which saves going there and back.
             if law is not None and hasattr(law, "log_density_at"):
                 stand_in = placed.coordinates[name].type()

@@ -77,7 +77,8 @@ def compare_samplers(
 def _row(idata: Any, seconds: float, scene: Any, first: pd.DataFrame) -> dict[str, float]:
     summary = convergence(SceneDraws.read(idata, scene))
     own, first = count_probabilities(idata, scene).align(first, fill_value=0.0)
-    gaps, errors = abs(own["probability"] - first["probability"]), np.hypot(own["mcse"], first["mcse"])
+    gaps = abs(own["probability"] - first["probability"])
+    errors = np.hypot(own["mcse"], first["mcse"])
     # A count that one sampler never drew has an error of about one effective draw.
     errors = np.hypot(errors, 1 / np.nan_to_num(summary.at["count", "ess"], nan=idata.posterior.sizes["draw"]))
     return summary.loc["count", ["mean", "mcse", "ess", "r_hat"]].to_dict() | {

@@ -21,7 +21,8 @@ def check_jump(jump: Jump, scene: Variable, *, model: Any = None, seed: int = 0)
     Trials whose result the sampler would reject outright, for having no density, are passed over.
     """
     model = pm.modelcontext(model)
-    prior, point = scene.owner.op.law, model.initial_point()
+    prior = scene.owner.op.law
+    point = model.initial_point()
     parameters = prior.divide(model.replace_rvs_by_values(scene.owner.op.dist_params(scene.owner)))[1]
     values = [point[variable.name] for variable in model.value_vars]
     rng = np.random.default_rng(seed)
@@ -47,7 +48,8 @@ def check_jump(jump: Jump, scene: Variable, *, model: Any = None, seed: int = 0)
 
 
 def _round_trip(there: Direction, back: Direction, marks: Marks, parameters: list[Any], model: Any) -> Sampler:
-    start, layout = pt.dvector("start"), marks.layout
+    start = pt.dvector("start")
+    layout = marks.layout
     objects = [layout.split(start[index * layout.width :]) for index in range(there.takes)]
     made, undo, stated = apply_direction(
         there, back, layout, objects, there.layout.split(start[there.takes * layout.width :])

@@ -71,7 +71,8 @@ def _log_jacobian(
     located: Sequence[Mapping[str, Variable]],
     undo: Mapping[str, Variable],
 ) -> Variable:
-    (taken, row), starts = inputs, range(0, there.takes * chart.dimension, chart.dimension)
+    (taken, row) = inputs
+    starts = range(0, there.takes * chart.dimension, chart.dimension)
     images = [entry for parts in located for entry in _continuous(parts, list(chart.columns.values()))]
     images += _continuous(undo, back.layout.columns)
     sources = [start + index for start in starts for index in range(chart.free)]

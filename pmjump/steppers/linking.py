@@ -53,7 +53,9 @@ def header_size(variables: Sequence[Any]) -> int:
 
 
 def pack(arrays: Sequence[NDArray]) -> NDArray:
-    header, words, offset = [], [], header_size(arrays)
+    header = []
+    words = []
+    offset = header_size(arrays)
     for array in arrays:
         content = array.tobytes()
         words.append(np.frombuffer(content + bytes(-len(content) % 8), dtype=np.float64))
@@ -63,7 +65,8 @@ def pack(arrays: Sequence[NDArray]) -> NDArray:
 
 
 def unpack(words: NDArray, variables: Sequence[Variable]) -> list[NDArray]:
-    arrays, entry = [], 0
+    arrays = []
+    entry = 0
     for variable in variables:
         start, *shape = words[entry : entry + 1 + variable.ndim].astype(int)
         arrays.append(words[start:].view(variable.dtype)[: int(np.prod(shape))].reshape(shape))
@@ -101,7 +104,8 @@ def _write_matrix(target: Any, start: int, array: NDArray) -> None:
 
 
 def _views(buffer: str, variables: Sequence[Variable]) -> dict[Variable, str]:
-    views, entry = {}, 0
+    views = {}
+    entry = 0
     for variable in variables:
         shape = "".join(f"int({buffer}[{entry + 1 + axis}])," for axis in range(variable.ndim))
         views[variable] = (
@@ -113,7 +117,9 @@ def _views(buffer: str, variables: Sequence[Variable]) -> dict[Variable, str]:
 
 def _source(piece: Piece, outputs: Sequence[Variable], arguments: Sequence[str]) -> str:
     names = [f"result{position}" for position in range(len(outputs))]
-    lengths, writes, entry = [], [], 0
+    lengths = []
+    writes = []
+    entry = 0
     for name, output in zip(names, outputs, strict=True):
         write = {1: "write_vector", 2: "write_matrix"}.get(output.ndim, "write")
         if piece.packs:

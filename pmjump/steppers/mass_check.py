@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 from pmjump.distributions.marks import Sampler
 from pmjump.steppers.block import Block
 
-_DRAWS, _REPEATS = 1000, 4
+_DRAWS = 1000
+_REPEATS = 4
 
 
 def require_no_point_masses(block: Block) -> None:
@@ -33,7 +34,8 @@ def require_no_point_masses(block: Block) -> None:
 def _has_density(block: Block, row: NDArray) -> bool:
     """Draws that only round to the end of their range repeat too, but have no finite density there."""
     assert block.program.prior is not None
-    marks, parameters = block.program.prior.marks, block.program.mark_parameters(block.values())
+    marks = block.program.prior.marks
+    parameters = block.program.mark_parameters(block.values())
     density = marks.log_density(marks.layout.split(pt.constant(row)), list(map(pt.constant, parameters)))
     with np.errstate(all="ignore"):
         return bool(np.isfinite(Sampler([], [density])(None)[0]))

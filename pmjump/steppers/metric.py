@@ -25,7 +25,8 @@ def learn_metric(coordinates: NDArray, gradients: NDArray, least: NDArray) -> Me
     logs = np.log(squares + 0.01 * least)
     features = coordinates[:, :_CANDIDATE_FEATURES]
     features = np.clip(features, *np.quantile(features, [0.005, 0.995], axis=0))
-    centred, spread = features - features.mean(axis=0), features.std(axis=0) + 1e-12
+    centred = features - features.mean(axis=0)
+    spread = features.std(axis=0) + 1e-12
     effects = (centred / spread).T @ (logs - logs.mean(axis=0)) / len(logs)
     noise = logs.var(axis=0) * _ROWS_PER_INDEPENDENT_ROW / len(logs)
     effects *= effects**2 / (effects**2 + 4 * noise + 1e-12)

@@ -41,7 +41,8 @@ class _Place(NamedTuple):
 
 def _meet(boxes: Any, others: Any) -> Any:
     """(boxes, others)."""
-    lows, highs = boxes[:, None, ::2], boxes[:, None, 1::2]
+    lows = boxes[:, None, ::2]
+    highs = boxes[:, None, 1::2]
     return ((lows <= others[:, 1::2]) & (others[:, ::2] <= highs)).all(axis=-1)
 
 
@@ -55,7 +56,8 @@ class _Sweeper:
     """Its `data` are the values of `static`, and then of the program's dynamic inputs."""
 
     def __init__(self, program: Program) -> None:
-        self.free, self.width = program.free, program.width
+        self.free = program.free
+        self.width = program.width
         pieces = {name: piece for name, piece in program.pieces.items() if name in ("single", "pair", "pull")}
         outputs = [output for piece in pieces.values() for output in piece.outputs]
         self.static = [variable for variable in ancestors(outputs) if variable in program.static_inputs]
@@ -78,7 +80,9 @@ class _Sweeper:
         return jax.vmap(partial(self._call, "single", data), (0, None))(coordinates, jnp.ones(3))
 
     def _place(self, data: Any, tuned: Any, coordinates: Any, facts: Any, standing: Any, is_still: Any) -> _Place:
-        log_density, gradient, boxes = facts[:, WEIGHTED], facts[:, MARKS + self.width :], facts[:, BOX : BOX + 4]
+        log_density = facts[:, WEIGHTED]
+        gradient = facts[:, MARKS + self.width :]
+        boxes = facts[:, BOX : BOX + 4]
         if "pair" in self.pieces:
             near = _meet(boxes, standing[:, BOX : BOX + 4]) & is_still
             is_real, neighbours = jax.lax.top_k(near.astype(jnp.float32), min(_MOST_NEIGHBOURS, len(near)))
@@ -93,7 +97,9 @@ class _Sweeper:
         return _Place(coordinates, boxes, log_density, mean, jnp.sqrt(step * (2 - step) / precision))
 
     def sweep(self, data: Any, tuned: Any, is_present: Any, state: Any, key: Any) -> tuple[Any, Any]:
-        (coordinates, facts), keys, count = state, jax.random.split(key, 5), len(is_present)
+        (coordinates, facts) = state
+        keys = jax.random.split(key, 5)
+        count = len(is_present)
         is_picked = is_present & (
             jax.random.uniform(keys[0], (count,)) < jax.random.choice(keys[1], jnp.array(_PICKED_SHARES))
         )
@@ -142,7 +148,8 @@ class ObjectArray:
     """One scene in several chains, given as their blocks, whose step sizes and metrics it borrows."""
 
     def __init__(self, blocks: Sequence[Block]) -> None:
-        self.blocks, self.program = blocks, (program := blocks[0].program)
+        self.blocks = blocks
+        self.program = program := blocks[0].program
         if program not in _sweepers:
             _sweepers[program] = _Sweeper(program)
         self.sweeper = _sweepers[program]
@@ -158,7 +165,8 @@ class ObjectArray:
         return self.sweeper.run_chains(self.static, dynamic, tuned, coordinates, is_present, keys)
 
     def advance(self, sweeps: int) -> None:
-        slots, rows = np.arange(self.blocks[0].capacity), []
+        slots = np.arange(self.blocks[0].capacity)
+        rows = []
         for block in self.blocks:
             block.visit(0)
             chain = block.chain

@@ -24,7 +24,8 @@ def _ignores_order(block: Block) -> bool:
     allowed = 2 + np.flatnonzero(probabilities)
     counts = [*allowed[:2], *[2 + np.argmax(probabilities)] * _SCENES] if len(allowed) else []
     for count in counts:
-        rows, densities = block.draw_rows(int(count)), []
+        rows = block.draw_rows(int(count))
+        densities = []
         for ordered in (rows, np.roll(rows, 1, axis=0), rows[::-1]):
             block.put(ordered)
             block.visit(0)
@@ -35,6 +36,8 @@ def _ignores_order(block: Block) -> bool:
 
 
 def _pairs_ignore_order(block: Block) -> bool:
-    firsts, seconds = block.draw_rows(_PAIRS), block.draw_rows(_PAIRS)
-    there, back = block.interactions(firsts, seconds), block.interactions(seconds, firsts)
+    firsts = block.draw_rows(_PAIRS)
+    seconds = block.draw_rows(_PAIRS)
+    there = block.interactions(firsts, seconds)
+    back = block.interactions(seconds, firsts)
     return np.allclose(there, back, rtol=1e-6, atol=1e-5, equal_nan=True)

@@ -20,18 +20,21 @@ def _best_cuts(
     """For each box, the axis and position of its best cut, and whether to make it."""
     cuts = low[..., None] + (high - low)[..., None] * _CUTS
     # A discrete mark is cut between integers.
-    middle, width = centre[free:, None], scale[free:, None]
+    middle = centre[free:, None]
+    width = scale[free:, None]
     cuts[:, free:] = base_cdf((np.floor(middle + width * base_quantile(cuts[:, free:])) + 0.5 - middle) / width)
     passed = (places[..., None] > cuts[boxes]).sum(axis=-1)
     bins = (boxes[:, None] * len(centre) + np.arange(len(centre))) * (len(_CUTS) + 1) + passed
     counts = np.bincount(bins.ravel(), minlength=low.size * (len(_CUTS) + 1)).reshape(*low.shape, -1).cumsum(axis=-1)
-    below, total = counts[..., :-1], counts[..., -1:]
+    below = counts[..., :-1]
+    total = counts[..., -1:]
     share = (cuts - low[..., None]) / (high - low)[..., None]
     usable = (share > 1e-6) & (share < 1 - 1e-6) & (total > 0) & ((high - low)[..., None] > 1e-9)
     with np.errstate(all="ignore"):
         gain = xlogy(below, below / (total * share)) + xlogy(total - below, (total - below) / (total * (1 - share)))
     gain = np.where(usable, gain, -1.0).reshape(len(low), -1)
-    best, rows = gain.argmax(axis=1), np.arange(len(low))
+    best = gain.argmax(axis=1)
+    rows = np.arange(len(low))
     needed = np.where(total[:, 0, 0] > _FULLEST_BOX, 0.0, _LEAST_GAIN)
     return best // len(_CUTS), cuts.reshape(len(low), -1)[rows, best], gain[rows, best] >= needed
 
@@ -40,24 +43,32 @@ def learn_tree(events: NDArray, centre: NDArray, scale: NDArray, free: int) -> T
     """A density for `events`, by cutting boxes for as long as that pays."""
     places = base_cdf((events - centre) / scale)
     node = np.zeros(len(places), dtype=int)
-    low, high = np.zeros((1, len(centre))), np.ones((1, len(centre)))
-    axis, cut, left = np.full(1, -1), np.full(1, 0.5), np.zeros(1, dtype=int)
+    low = np.zeros((1, len(centre)))
+    high = np.ones((1, len(centre)))
+    axis = np.full(1, -1)
+    cut = np.full(1, 0.5)
+    left = np.zeros(1, dtype=int)
     first = 0
     for _ in range(_DEEPEST):
         active = np.flatnonzero(node >= first)
         axes, cuts, chosen = _best_cuts(
             places[active], node[active] - first, low[first:], high[first:], centre, scale, free
         )
-        parents, first = first + np.flatnonzero(chosen), len(axis)
+        parents = first + np.flatnonzero(chosen)
+        first = len(axis)
         if not len(parents):
             break
         children = 2 * np.arange(len(parents))
-        axis[parents], cut[parents], left[parents] = axes[chosen], cuts[chosen], first + children
+        axis[parents] = axes[chosen]
+        cut[parents] = cuts[chosen]
+        left[parents] = first + children
         moving = np.flatnonzero(axis[node] >= 0)
         node[moving] = left[node[moving]] + (places[moving, axis[node[moving]]] > cut[node[moving]])
-        new_low, new_high = low[parents].repeat(2, axis=0), high[parents].repeat(2, axis=0)
+        new_low = low[parents].repeat(2, axis=0)
+        new_high = high[parents].repeat(2, axis=0)
         new_high[children, axis[parents]] = new_low[children + 1, axis[parents]] = cut[parents]
-        low, high = np.vstack([low, new_low]), np.vstack([high, new_high])
+        low = np.vstack([low, new_low])
+        high = np.vstack([high, new_high])
         axis, cut, left = (
             np.pad(a, (0, len(new_low)), constant_values=v) for a, v in ((axis, -1), (cut, 0.5), (left, 0))
         )

@@ -39,7 +39,8 @@ def own_facts(
     differentiate: bool,
 ) -> Piece:
     """The piece that fills a row of the loop's `facts`, from the log prior, log Jacobian and log likelihood."""
-    weights, (prior, jacobian, data) = pt.tensor("weights", shape=(3,), dtype="float64"), densities
+    weights = pt.tensor("weights", shape=(3,), dtype="float64")
+    (prior, jacobian, data) = densities
     weighted = weights[0] * prior + (weights[1] - weights[0]) * jacobian + weights[2] * data
     outputs = [weighted, prior, jacobian, *box, *marks, *gradients(weighted, free, differentiate)]
     return Piece([coordinates, weights], [pt.as_tensor(output) for output in outputs])
@@ -86,13 +87,15 @@ class ScenePieces:
 
     def _cutting(self) -> dict[str, Piece]:
         """A mark's own way to split and merge, if it has one. The other marks are copied, or averaged."""
-        layout, priors = self.chart.layout, self.chart.marks.formula.outputs
+        layout = self.chart.layout
+        priors = self.chart.marks.formula.outputs
         laws = [getattr(prior.owner.op, "law", None) for prior in priors]
         at = next((position for position, law in enumerate(laws) if hasattr(law, "divide")), None)
         if at is None:
             return {}
         law: Any = laws[at]
-        (row, parent), cut = self._row("parent"), pt.tensor("cut", shape=(CUT_SIZE,), dtype="float64")
+        (row, parent) = self._row("parent")
+        cut = pt.tensor("cut", shape=(CUT_SIZE,), dtype="float64")
         rows = pt.tensor("children", shape=(2, layout.width), dtype="float64")
         one, other = (list(layout.split(rows[side]).values()) for side in range(2))
         sides = [mark for side in law.divide(parent[at], cut) for mark in (*parent[:at], side, *parent[at + 1 :])]
@@ -117,7 +120,8 @@ class ScenePieces:
 
     def _safe_marks(self, prior: Variable) -> list[Variable]:
         """The marks, with impossible discrete ones replaced: compiled code would index with them unchecked."""
-        formula, marks = self.chart.marks.formula, list[Variable]()
+        formula = self.chart.marks.formula
+        marks = list[Variable]()
         for column, rv in zip(self.chart.layout.columns, formula.outputs, strict=True):
             mark = self.placed.marks[column.name]
             if column.discrete:
@@ -156,13 +160,15 @@ class ScenePieces:
         return ends + _EVERYWHERE[len(ends) :]
 
     def _pair(self) -> Piece:
-        (first, one), (second, other) = self._row("one"), self._row("other")
+        (first, one) = self._row("one")
+        (second, other) = self._row("other")
         total = []
         for factor, node in self.terms.pairs:
             term = factor * node.op.meaning.formula(one + other, node.inputs[2:])[0]
             # The loop tests the hull of all windows, which is the window itself only if there is one.
             if len(self.terms.pairs) > 1:
-                mine, theirs = self._box(node, one), self._box(node, other)
+                mine = self._box(node, one)
+                theirs = self._box(node, other)
                 meet = [pt.le(a[low], b[low + 1]) for a, b in ((mine, theirs), (theirs, mine)) for low in (0, 2)]
                 term = pt.switch(pt.all(meet), term, 0.0)
             total.append(term)
@@ -181,14 +187,17 @@ class ScenePieces:
 
     def _term(self) -> Piece:
         assert self.terms.total is not None
-        node, marks = self.terms.total.owner, list(self.placed.marks.values())
-        formula, axes = node.op.meaning.formula, node.op.meaning.axes
+        node = self.terms.total.owner
+        marks = list(self.placed.marks.values())
+        formula = node.op.meaning.formula
+        axes = node.op.meaning.axes
         if axes:
             point = formula.arguments[len(marks) :]
             term, *ends = formula([*marks, *point], node.inputs[2 + axes :])
             layers = [term, *gradients(term, self.placed.free, self.differentiate)]
             layers = rewrite_graph(layers, include=("canonicalize",), clone=True)
-            spans, grid = [], {}
+            spans = []
+            grid = {}
             for index, axis in enumerate(node.inputs[2 : 2 + axes]):
                 span = Spans()(axis, pt.stack(ends[2 * index : 2 * index + 2])[None])[0]
                 spans += [span[0], span[1]]
@@ -211,7 +220,8 @@ class ScenePieces:
         if not self.differentiate:
             return term
         # Differentiating a stand-in stops the derivative at this coordinate.
-        stand_in, one = variable.type(), pt.ones((), dtype="float64")
+        stand_in = variable.type()
+        one = pt.ones((), dtype="float64")
         [detached] = substitute([term], {variable: stand_in})
         try:
             derivative = pushforward(detached, stand_in, one, disconnected_outputs="ignore", use_op_pushforward=True)

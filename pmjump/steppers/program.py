@@ -43,7 +43,8 @@ class PointLayout:
         return np.concatenate([np.ravel(point[name]) for name in self.shapes], dtype=float)
 
     def read(self, variable: Variable, vector: Variable, start: int) -> Variable:
-        shape, span = self.shapes[variable.name], self.slices[variable.name]
+        shape = self.shapes[variable.name]
+        span = self.slices[variable.name]
         entries = vector[span.start - start : span.stop - start].reshape(shape) if shape else vector[span.start - start]
         return entries.astype(variable.dtype)
 
@@ -167,7 +168,8 @@ def scene_program(
     births: Births | None,
     jumps: Sequence[Jump],
 ) -> Program:
-    prior, value = rv.owner.op.law, model.rvs_to_values[rv]
+    prior = rv.owner.op.law
+    value = model.rvs_to_values[rv]
     others = [variable for variable in (*model.basic_RVs, *model.potentials) if variable is not rv]
     parameters = model.replace_rvs_by_values(rv.owner.op.dist_params(rv.owner))
     interaction = prior.log_interaction(prior.layout.objects(value), parameters)
@@ -214,7 +216,8 @@ def _field_shape(terms: Terms) -> list[Variable]:
     if terms.total is None:
         return []
     node = terms.total.owner
-    formula, axes = node.op.meaning.formula, node.op.meaning.axes
+    formula = node.op.meaning.formula
+    axes = node.op.meaning.axes
     if axes:
         return [axis.shape[0] for axis in node.inputs[2 : 2 + axes]]
     marks = [pt.zeros(mark.type.shape, dtype=mark.dtype) for mark in formula.arguments]
@@ -229,12 +232,14 @@ def _log_jacobian(model: Any) -> Variable:
 
 def variables_program(model: Any, values: Sequence[Variable], layout: PointLayout, differentiate: bool) -> Program:
     """Ordinary variables, which must be adjacent in `layout`, as one object that neither is born nor dies."""
-    offset, stop = layout.slices[values[0].name].start, layout.slices[values[-1].name].stop
+    offset = layout.slices[values[0].name].start
+    stop = layout.slices[values[-1].name].stop
     coordinates = pt.tensor("coordinates", shape=(stop - offset,), dtype="float64")
     free = [layout.read(value, coordinates, offset) for value in values]
     both = _merged([model.logp(jacobian=False), _log_jacobian(model)])
     density, jacobian = substitute(both, dict(zip(values, free, strict=True)))
-    zero, box = pt.zeros(()), [0.0] * 4
+    zero = pt.zeros(())
+    box = [0.0] * 4
     single, has_gradient = _with_gradient_if_possible(
         lambda wanted: own_facts(coordinates, [coordinates], (jacobian, jacobian, density), box, [coordinates], wanted),
         differentiate,

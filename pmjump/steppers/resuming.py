@@ -39,7 +39,8 @@ def _snapshot(state: Carried) -> dict[str, Any]:
 
 def _restore(state: Carried, arrays: Mapping[str, NDArray]) -> None:
     for key, (owner, name) in state.items():
-        present, stored = getattr(owner, name), arrays[key]
+        present = getattr(owner, name)
+        stored = arrays[key]
         if isinstance(present, np.random.Generator):
             present.bit_generator.state = json.loads(stored.item())
         elif isinstance(present, np.ndarray) and present.shape == stored.shape:
@@ -87,7 +88,10 @@ def run_chain(
     if store is None:
         yield from map(advance, range(total))
         return
-    saved, pending, due, is_whole = 0, list[Draw](), time.monotonic() + _SECONDS_BETWEEN_SAVES, True
+    saved = 0
+    pending = list[Draw]()
+    due = time.monotonic() + _SECONDS_BETWEEN_SAVES
+    is_whole = True
     if store.holds("state"):
         _restore(state(), arrays := store.load("state"))
         yield from _stored_draws(store, saved := int(arrays["done"]))
@@ -102,7 +106,8 @@ def run_chain(
         store.save(f"draws-{saved}", columns)
         # The state comes second and says how many draws count, so a kill between the two loses nothing.
         store.save("state", _snapshot(state()) | {"done": saved + len(pending)})
-        saved, due = saved + len(pending), time.monotonic() + _SECONDS_BETWEEN_SAVES
+        saved = saved + len(pending)
+        due = time.monotonic() + _SECONDS_BETWEEN_SAVES
         pending.clear()
 
     try:

@@ -75,9 +75,11 @@ class ChainSampler:
             self.by_name[moves, column] = 1
         for block in self.blocks:
             kinds = len(block.chain.proposed)
-            block.chain.proposed, block.chain.accepted = self.counters[0, :kinds], self.counters[1, :kinds]
+            block.chain.proposed = self.counters[0, :kinds]
+            block.chain.accepted = self.counters[1, :kinds]
         self.on_device = settings.on_device
-        self.is_first, self.is_tuning = True, tuning_draws > 0
+        self.is_first = True
+        self.is_tuning = tuning_draws > 0
 
     def draw(self, point: Mapping[str, NDArray], tune: bool) -> Outcome:
         """Without the object array, which `Ensemble` adds."""
@@ -151,7 +153,8 @@ class Ensemble:
     """Chains that draw in step, so that one call of the object array serves them all."""
 
     def __init__(self, chains: Sequence[ChainSampler]) -> None:
-        self.chains, self.arrays = chains, []
+        self.chains = chains
+        self.arrays = []
         if chains[0].on_device:
             from pmjump.steppers.object_array import ObjectArray  # JAX takes a second to import.
 

@@ -69,7 +69,8 @@ def largest_group(program: Program) -> int:
 def move_odds(program: Program, settings: Settings) -> NDArray:
     """How often each move is made. A jump and its reverse have equal odds."""
     odds = np.zeros(move.CUSTOM + len(program.directions))
-    grouped, low = largest_group(program) > 1, program.dimension <= LOW_DIMENSION
+    grouped = largest_group(program) > 1
+    low = program.dimension <= LOW_DIMENSION
     if grouped:
         odds[[move.LANGEVIN, move.GROUP_LANGEVIN]] = 1.7, 0.6
     elif program.has_gradient:

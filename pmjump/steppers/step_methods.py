@@ -59,7 +59,10 @@ class CompiledStep(BlockedStep):
     ) -> None:
         model = pm.modelcontext(model)
         self.vars = model.value_vars if variables is None else get_value_vars_from_user_vars(variables, model)
-        self.settings, self.rng, self.tune, self.tuning_draws = settings, get_random_generator(rng), True, 0
+        self.settings = settings
+        self.rng = get_random_generator(rng)
+        self.tune = True
+        self.tuning_draws = 0
         self.ensemble: Ensemble | None = None
         self.description = repr((settings, births and births.names, len(jumps)))
         scenes = [rv for rv in map(model.values_to_rvs.get, self.vars) if isinstance(rv.owner.op, SceneRV)]
@@ -93,10 +96,13 @@ class CompiledStep(BlockedStep):
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
-        self.tune, self.tuning_draws, self.ensemble = tune > 0, tune, None
+        self.tune = tune > 0
+        self.tuning_draws = tune
+        self.ensemble = None
 
     def _ensemble(self, points: Sequence[Point], seeds: Sequence[Any], tune: int, moves: int | None = None) -> Ensemble:
-        settings, chains = replace(self.settings, moves=moves or self.settings.moves), list[ChainSampler]()
+        settings = replace(self.settings, moves=moves or self.settings.moves)
+        chains = list[ChainSampler]()
         for point, seed in zip(points, seeds, strict=True):
             rng = np.random.default_rng(seed)
             chains.append(ChainSampler(self.programs, settings, self.layout, point, rng, tune, *chains[:1]))

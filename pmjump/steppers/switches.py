@@ -19,7 +19,8 @@ _MOST_SLOTS = 200
 def obstacle(model: Any, scene: Variable, scenes: int) -> str | None:
     """Why the model has no plain form with switches, if it has none."""
     prior = scene.owner.op.law
-    formula, of_marks = prior.marks.formula, prior.divide(scene.owner.op.dist_params(scene.owner))[1]
+    formula = prior.marks.formula
+    of_marks = prior.divide(scene.owner.op.dist_params(scene.owner))[1]
     if scenes > 1:
         return "the model has several scenes"
     if prior.capacity > _MOST_SLOTS:
@@ -31,10 +32,14 @@ def obstacle(model: Any, scene: Variable, scenes: int) -> str | None:
 
 def switched_model(model: Any, scene: Variable) -> tuple[Any, Variable]:
     """The same posterior, and its switches. A slot that is off keeps drawing its marks from their prior."""
-    prior, name, point = scene.owner.op.law, scene.name, model.initial_point()
-    slots, parameters = prior.capacity, model.replace_rvs_by_values(scene.owner.op.dist_params(scene.owner))
+    prior = scene.owner.op.law
+    name = scene.name
+    point = model.initial_point()
+    slots = prior.capacity
+    parameters = model.replace_rvs_by_values(scene.owner.op.dist_params(scene.owner))
     of_count, of_marks, _ = prior.divide(parameters)
-    start, rng = prior.layout.unpack(point[name]), np.random.default_rng(0)
+    start = prior.layout.unpack(point[name])
+    rng = np.random.default_rng(0)
     rows = np.vstack([start, prior.marks.draw_rows(rng, slots - len(start), [x.eval() for x in of_marks])])
     priors = substitute(prior.marks.formula.outputs, dict(zip(prior.marks.formula.captured, of_marks, strict=True)))
     with pm.Model(model=None, coords={"slot": range(slots)}) as switched:

@@ -10,14 +10,17 @@ import numpy as np
 from pmjump.steppers.block import Block
 from pmjump.steppers.loop.state import DATA_WEIGHT
 
-_FIRST_RUNGS, _MOST_RUNGS = 16, 512
+_FIRST_RUNGS = 16
+_MOST_RUNGS = 512
 _TRIPS_PER_REVIEW = 40
 
 
 class Tempering:
     def __init__(self, block: Block, temperature: float) -> None:
-        self.block, self.temperature = block, temperature
-        self.rungs, self.chances = _FIRST_RUNGS, list[float]()
+        self.block = block
+        self.temperature = temperature
+        self.rungs = _FIRST_RUNGS
+        self.chances = list[float]()
 
     def powers(self) -> list[float]:
         ladder = np.geomspace(1, 1 / self.temperature, self.rungs + 1).tolist()
@@ -25,8 +28,10 @@ class Tempering:
 
     def travel(self, moves: int) -> bool:
         """Make one trip, with `moves` moves on each rung; return whether it was accepted."""
-        block, chain = self.block, self.block.chain
-        start, log_ratio = block.value.copy(), 0.0
+        block = self.block
+        chain = self.block.chain
+        start = block.value.copy()
+        log_ratio = 0.0
         counters = chain.proposed.copy(), chain.accepted.copy()
         # Each rung's kernel must be reversible and must not learn.
         suspended = {name: getattr(chain, name) for name in ("tuning", "stop_when_full", "jumps_per_sweep")}

@@ -62,7 +62,8 @@ def sort_terms(factors: Sequence[Variable], value: Variable, allow_field: bool) 
 
 class _Sorter:
     def __init__(self, varying: set[Variable], nodes: list[Apply], objects: list[Variable], allow_field: bool) -> None:
-        self.varying, self.allow_field = varying, allow_field
+        self.varying = varying
+        self.allow_field = allow_field
         self.local = {
             node.outputs[0]: node.op.meaning
             for node in nodes
@@ -72,7 +73,8 @@ class _Sorter:
 
     def add(self, term: Variable, factor: Variable) -> None:
         """File ``factor * term.sum()``."""
-        terms, meaning = self.terms, self.local.get(term)
+        terms = self.terms
+        meaning = self.local.get(term)
         if term not in self.varying:
             terms.constant.append(factor * term.sum())
             return
@@ -87,7 +89,8 @@ class _Sorter:
             terms.whole.append(factor * term.sum())
 
     def _add_parts(self, term: Variable, factor: Variable) -> bool:
-        op, inputs = term.owner.op, term.owner.inputs
+        op = term.owner.op
+        inputs = term.owner.inputs
         moving = [variable for variable in inputs if variable in self.varying]
         scalar_op = op.scalar_op if isinstance(op, Elemwise) and term.ndim == 0 else None
         parts: list[tuple[Variable, Any]]
@@ -129,7 +132,8 @@ class _Sorter:
 
 def on_region(terms: Sequence[Variable], total: Variable, part: Variable, region: tuple[slice, ...]) -> list[Variable]:
     """Rebuild terms that act point by point on `total`, for its `part` at `region`."""
-    varying, rebuilt = dependents(terms, [total]), {total: part}
+    varying = dependents(terms, [total])
+    rebuilt = {total: part}
 
     def rebuild(variable: Variable) -> Variable:
         if variable not in rebuilt:
@@ -137,7 +141,8 @@ def on_region(terms: Sequence[Variable], total: Variable, part: Variable, region
         return rebuilt[variable]
 
     def rebuild_node(variable: Variable) -> Variable:
-        op, (first, *rest) = variable.owner.op, variable.owner.inputs
+        op = variable.owner.op
+        (first, *rest) = variable.owner.inputs
         if isinstance(op, Elemwise):
             return op.make_node(*map(rebuild, variable.owner.inputs)).outputs[variable.index]
         if isinstance(op, CheckParameterValue):

@@ -28,7 +28,8 @@ _TARGET_CORRELATION = 0.35
 
 def _taken(log: Log, share: float = 1.0, forget: bool = True) -> NDArray:
     """The latest `share` of the rows since they were last forgotten."""
-    size, written = min(int(share * log.written), len(log.rows) - 1), log.written
+    size = min(int(share * log.written), len(log.rows) - 1)
+    written = log.written
     log.written = 0 if forget else written
     rows = log.rows[np.arange(written - size, written) % len(log.rows)]
     return rows[np.isfinite(rows).all(axis=1)]
@@ -38,12 +39,17 @@ class Tuner:
     """Sets a block's proposals, first from the prior and then from what the chain has seen."""
 
     def __init__(self, block: Block, settings: Settings, draws: int) -> None:
-        self.block, self.settings, self.draws = block, settings, draws
+        self.block = block
+        self.settings = settings
+        self.draws = draws
         self.window_ends = {round(share * draws) for share in _WINDOW_ENDS}
         self.odds = move_odds(block.program, settings)
-        self.done, self.history, self.typical_count = 0, list[NDArray](), 1.0
+        self.done = 0
+        self.history = list[NDArray]()
+        self.typical_count = 1.0
         self.tally = np.zeros((2, len(self.odds)))
-        program, chain = block.program, block.chain
+        program = block.program
+        chain = block.chain
         self.learns_births = settings.births == "learned" and program.dimension <= LOW_DIMENSION
         chain.log_steps[:] = np.log(0.3)
         chain.step_targets[:] = 0.4
@@ -93,7 +99,8 @@ class Tuner:
             return
         program = self.block.program
         standing = _taken(chain.standing, 0.5 if chain.searching else 1.0)
-        coordinates, gradients = standing[:, : program.dimension], standing[:, program.dimension :]
+        coordinates = standing[:, : program.dimension]
+        gradients = standing[:, program.dimension :]
         if program.prior is not None:
             self._learn_jumps()
             self._set_moves(np.array(self.history))
@@ -108,7 +115,8 @@ class Tuner:
         chain.stop_when_full = True
 
     def _learn_metric(self, coordinates: NDArray, gradients: NDArray) -> None:
-        chain, program = self.block.chain, self.block.program
+        chain = self.block.chain
+        program = self.block.program
         if not program.has_gradient:
             chain.metric = constant_metric(np.exp(-2 * chain.log_steps[move.FIRST_NUDGE_STEP :]))
         elif program.prior is not None:
@@ -122,7 +130,8 @@ class Tuner:
             chain.metric = constant_metric(np.where(usable, precision, chain.metric.precision[0]))
 
     def _learn_jumps(self) -> None:
-        chain, program = self.block.chain, self.block.program
+        chain = self.block.chain
+        program = self.block.program
         prior = self.block.draw_coordinates(_PRIOR_DRAWS)
         low, centre, high = np.quantile(prior, [0.16, 0.5, 0.84], axis=0)
         chain.centre[:] = centre
@@ -146,7 +155,9 @@ class Tuner:
 
     def _learn_odds(self, coordinates: NDArray) -> None:
         """Make the dear moves less often where cheap ones do their work."""
-        odds, chain, (proposed, accepted) = self.odds.copy(), self.block.chain, self.tally
+        odds = self.odds.copy()
+        chain = self.block.chain
+        (proposed, accepted) = self.tally
         if odds[move.BIRTH]:
             births, splits = ((accepted[kind] + 1) / (proposed[kind] + 1) for kind in (move.BIRTH, move.SPLIT))
             odds[[move.SPLIT, move.MERGE]] *= np.clip(splits / births, 0.15, 1.0)
@@ -177,7 +188,8 @@ def start_apart(block: Block) -> None:
     if block.program.prior is None or block.value[LOG_DENSITY_ENTRY] != UNCHOSEN:
         return
     block.visit(0)
-    given, probabilities = block.value.copy(), block.count_probabilities()
+    given = block.value.copy()
+    probabilities = block.count_probabilities()
     for _ in range(_STARTS):
         block.put(block.draw_rows(int(block.rng.choice(len(probabilities), p=probabilities))))
         block.visit(0)

@@ -10,15 +10,18 @@ from pmjump.ops.lattice import averaging, enlarged
 from pmjump.ops.separable import separable
 
 # In compared pixels: the width of a patch, and how far a normal structure may lie from its place, in 2-D and 3-D.
-_PATCH, _SHIFTS = {2: 2.5, 3: 1.5}, {2: range(-8, 9, 2), 3: range(-4, 5, 2)}
+_PATCH = {2: 2.5, 3: 1.5}
+_SHIFTS = {2: range(-8, 9, 2), 3: range(-4, 5, 2)}
 # A flexible map can grow a lesion out of a normal structure, so a map of only this scale's modes is asked too.
 _STIFF_SCALE = 8.0
 
 
 def _least_misfit(warped: NDArray, patient: NDArray, visible: NDArray) -> NDArray:
     """For each of the patient's patches, the mean square difference from the best of the template's nearby."""
-    ndim, shape = visible.ndim, visible.shape
-    margin, windows = _SHIFTS[ndim][-1], [averaging(n, n, _PATCH[ndim]) for n in shape]
+    ndim = visible.ndim
+    shape = visible.shape
+    margin = _SHIFTS[ndim][-1]
+    windows = [averaging(n, n, _PATCH[ndim]) for n in shape]
     padded = np.pad(warped, [(0, 0), *[(margin, margin)] * ndim], mode="edge")
     least = np.full(shape, np.inf, np.float32)
     for shift in product(_SHIFTS[ndim], repeat=ndim):
@@ -30,7 +33,8 @@ def _least_misfit(warped: NDArray, patient: NDArray, visible: NDArray) -> NDArra
 
 def abnormality(fit: Fit) -> NDArray:
     """The misfit that no normal deformation removes, as a share of the image's range of intensity."""
-    shape, channels = fit.pair.patient.shape, len(fit.original.patient.image)
+    shape = fit.pair.patient.shape
+    channels = len(fit.original.patient.image)
     scale = fit.summary_scale
     overlays = [fit.overlay(fit.template, scale, modes) for modes in (fit.search.scale, _STIFF_SCALE * scale)]
     flexible, stiff = (_least_misfit(o.warped[:channels], o.patient[:channels], o.visible) for o in overlays)

@@ -53,10 +53,8 @@ def _alike(path: Path, scan: Scan, is_labels: bool = False) -> NDArray:
 def _require_one_world(template: Scan, patient: Scan) -> None:
     """Where only one file says how it lies, a guess could swap left and right, or be a thousand times too large."""
     if template.is_nifti == patient.is_nifti and template.is_placed != patient.is_placed:
-        lacking, what = (
-            "patient" if template.is_placed else "template",
-            "orientation" if patient.is_nifti else "pixel size",
-        )
+        lacking = "patient" if template.is_placed else "template"
+        what = "orientation" if patient.is_nifti else "pixel size"
         raise ValueError(f"The {lacking}'s file states no {what}, but the other does. Save both with one, or neither.")
 
 
@@ -92,7 +90,8 @@ class Cohort:
         def stacked(scan: Scan, side: int) -> NDArray:
             return np.concatenate([scan.pixels, *(_alike(files[side], scan) for files in self.channels)])
 
-        templates, ndim = self._templates, patient.pixels.ndim - 1
+        templates = self._templates
+        ndim = patient.pixels.ndim - 1
         labels = [file and _alike(file, scan, True) for scan, (_, file) in zip(templates, self.strata, strict=True)]
         return {
             "template": [stacked(scan, 0) for scan in templates],
@@ -141,7 +140,8 @@ class Cohort:
         names = output_names(paths)
         if len(self.patients) > 1:
             require_columns(self.out / "volumes.csv", ("patient", "label", "volume"))
-        named, prepare = dict(zip(names, paths, strict=True)), partial(self._job, settings=settings)
+        named = dict(zip(names, paths, strict=True))
+        prepare = partial(self._job, settings=settings)
         with self._volumes as table:
             for name, outcome in run_jobs(named, prepare, workers, progress):
                 if isinstance(outcome, Exception):

@@ -19,7 +19,8 @@ from pmjump.steppers.cascade.search import Search
 _JUDGED_AT_SCALE = 4.0
 _MOST_SUMMARISED = 700_000
 # Unexplained shares of variance: above the first a shell is looked for, and above the second contrasts are unlike.
-_DOUBTFUL, _UNLIKE = 0.4, 0.7
+_DOUBTFUL = 0.4
+_UNLIKE = 0.7
 # A shell is taken off if that leaves no more than this share of the misfit.
 _BETTER_PEELED = 0.8
 # Histograms are matched only if they are this far apart, since anatomy alone makes them differ a little.
@@ -27,7 +28,8 @@ _BRIGHTNESS_GAP = 0.08
 _FREE_CONTRAST = {"gain_contrast": 0.02, "offset_weight": 0.0}
 _RESTAINED = {"gain_contrast": 0.05, "offset_weight": 0.02}
 # Windows that match worse than like images do are matching partly by chance, so they count for less.
-_LOCALLY_UNEXPLAINED_IF_ALIKE, _HOTTEST = 0.18, 8.0
+_LOCALLY_UNEXPLAINED_IF_ALIKE = 0.18
+_HOTTEST = 8.0
 
 
 class Fit:
@@ -37,8 +39,12 @@ class Fit:
     """
 
     def __init__(self, model: AnatomyModel, pair: Pair, variation: Variation, **data: Any) -> None:
-        self.model, self.pair, self.variation = model, pair, variation
-        self.original, self.data, self.notes = pair, data, list[str]()
+        self.model = model
+        self.pair = pair
+        self.variation = variation
+        self.original = pair
+        self.data = data
+        self.notes = list[str]()
         self.search = Search(self.model.step.target, self.load(), self.model.step.steps)
         scales = self.model.grid.scales()
         coarse = [scale for scale in scales if scale >= min(_JUDGED_AT_SCALE, scales[0])]
@@ -76,8 +82,10 @@ class Fit:
 
     def overlay(self, template: NDArray | None = None, scale: float = 0.0, modes: float = 0.0) -> Overlay:
         """The images at `scale`, under the map's `modes`. Both are the search's scale by default."""
-        pair, scale = self.pair, max(1.0, scale or self.search.scale)
-        shape, own_shape = pair.lattice.coarsened(scale).shape, pair.template.shape
+        pair = self.pair
+        scale = max(1.0, scale or self.search.scale)
+        shape = pair.lattice.coarsened(scale).shape
+        own_shape = pair.template.shape
         own = Lattice.of(own_shape, pair.template.spacing / pair.unit).spaced(scale * min(pair.lattice.spacing))
         shrinking = np.diag([*((np.array(own.shape) - 1) / (np.array(own_shape) - 1)), 1])
         nodes = transformed(shrinking, self.nodes(modes or self.search.scale))

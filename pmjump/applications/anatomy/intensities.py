@@ -49,7 +49,8 @@ class Overlay:
             means = [ndimage.gaussian_filter(x, 1.5, axes=range(1, x.ndim)) for x in (one * other, one, other)]
             return means[0] - means[1] * means[2]
 
-        own, other = covariance(self.warped, self.warped), covariance(self.patient, self.patient)
+        own = covariance(self.warped, self.warped)
+        other = covariance(self.patient, self.patient)
         varied = self.visible & (own > _FLAT) & (other > _FLAT)
         shares = covariance(self.warped, self.patient)[varied] ** 2 / (own * other)[varied]
         return float(1 - shares.mean()) if shares.size else 1.0

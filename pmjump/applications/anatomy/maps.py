@@ -37,7 +37,8 @@ def unfolded(positions: NDArray) -> NDArray:
     A flow cannot fold, but its samples on a lattice can where it squeezes many nodes into one cell.
     """
     determinants = jacobian(positions)
-    typical, reach = determinants.mean(), 1.0
+    typical = determinants.mean()
+    reach = 1.0
     while (folded := determinants / typical < _LEAST_JACOBIAN).any():
         if reach > max(folded.shape):
             raise RuntimeError("No map without folds was found. Check that both images show the same anatomy.")
@@ -48,7 +49,8 @@ def unfolded(positions: NDArray) -> NDArray:
             patch = positions[(slice(None), *around)]
             for _ in range(int(reach)):
                 patch += 0.5 * weights * (_relaxed(patch) - patch)
-        determinants, reach = jacobian(positions), reach * 1.15
+        determinants = jacobian(positions)
+        reach = reach * 1.15
     return positions
 
 
@@ -63,8 +65,10 @@ def inverted(positions: NDArray, roughly: Callable[[NDArray], NDArray], targets:
     results = []
     for chunk in np.array_split(targets, 1 + targets.shape[1] // _CHUNK, axis=1):
         first = roughly(chunk)
-        best, reached = first.copy(), read_at(positions, first)
-        error, open_ = np.linalg.norm(reached - chunk, axis=0), np.arange(chunk.shape[1])
+        best = first.copy()
+        reached = read_at(positions, first)
+        error = np.linalg.norm(reached - chunk, axis=0)
+        open_ = np.arange(chunk.shape[1])
         # Beyond the patient's grid the map is not stored, and the rough inverse stands.
         error[((first < 0) | (first > np.array(positions.shape[1:])[:, None] - 1)).any(axis=0)] = 0
         damping = np.ones(len(error), np.float32)
@@ -77,7 +81,9 @@ def inverted(positions: NDArray, roughly: Callable[[NDArray], NDArray], targets:
             better = missed < error[open_]
             damping[open_[~better]] /= 2
             kept = open_[better]
-            best[:, kept], reached[:, kept], error[kept] = trial[:, better], arrived[:, better], missed[better]
+            best[:, kept] = trial[:, better]
+            reached[:, kept] = arrived[:, better]
+            error[kept] = missed[better]
         results.append(best)
     return np.concatenate(results, axis=1)
 

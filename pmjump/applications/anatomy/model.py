@@ -22,15 +22,19 @@ from pmjump.steppers.cascade.target import Point, at_any_scale, resized
 
 _ALIKE = {"gain_contrast": 0.04, "offset_weight": 0.2, "temperature": 1.0}
 # Narrow, since the images are normalised already, and a freer gain shrinks to hide a poor match.
-_GAIN, _OFFSET = 0.01, 0.015
+_GAIN = 0.01
+_OFFSET = 0.015
 # In pixels.
 _LANDMARK_ERROR = 0.5
 
 
 class AnatomyModel:
     def __init__(self, ndim: int, backend: Backend) -> None:
-        self.ndim, self.grid = ndim, Grid((8,) * ndim, resizable=True)
-        grid, image, points = self.grid, np.zeros((1, *(8,) * ndim), np.float32), np.zeros((0, ndim))
+        self.ndim = ndim
+        self.grid = Grid((8,) * ndim, resizable=True)
+        grid = self.grid
+        image = np.zeros((1, *(8,) * ndim), np.float32)
+        points = np.zeros((0, ndim))
         with pm.Model() as self.model:
             sigma = {name: pm.Data(f"prior_{name}", 1.0) for name in vars(Variation())}
             template, patient = (pm.Data(name, image) for name in ("template", "patient"))
@@ -64,12 +68,15 @@ class AnatomyModel:
 
     def load(self, pair: Pair, variation: Variation, **changes: Any) -> Point:
         """Put a pair into the model, and return the point at which to start."""
-        template, patient, lattice = pair.template, pair.patient, pair.lattice
+        template = pair.template
+        patient = pair.patient
+        lattice = pair.lattice
         self.use_grid(pair)
         centring = pair.in_model(template.centroid) - patient.centroid * lattice.spacing
         matches = points = np.zeros((0, self.ndim))
         if patient.landmarks is not None and template.landmarks is not None:
-            points, matches = patient.landmarks * lattice.spacing, pair.in_model(template.landmarks.T).T
+            points = patient.landmarks * lattice.spacing
+            matches = pair.in_model(template.landmarks.T).T
         priors = asdict(variation.resolved(self.ndim))
         priors["translation"] *= lattice.extent.max()
         self.set(**{f"prior_{name}": value for name, value in priors.items()}, centring=centring)

@@ -12,7 +12,8 @@ from pmjump.applications.anatomy.maps import warped
 from pmjump.applications.anatomy.registration import Registration
 from pmjump.io.figures import write_figure
 
-_GRID_LINES, _EDGE_ZOOM = 24, 4
+_GRID_LINES = 24
+_EDGE_ZOOM = 4
 
 
 def _views(result: Registration) -> list[Any]:
@@ -20,12 +21,16 @@ def _views(result: Registration) -> list[Any]:
     patient = result.fit.original.patient
     if len(patient.shape) == 2:
         return [(lambda image: image, patient.spacing[0] / patient.spacing[1], (0, 1))]
-    views, directions = [], patient.affine[:3, :3]
+    views = []
+    directions = patient.affine[:3, :3]
     for across, right, up in ((2, 0, 1), (1, 0, 2), (0, 1, 2)):
         order = np.argsort([abs(directions[:, axis]).argmax() + axis / 10 for axis in range(3)])
-        cut, column, row = order[across], order[right], order[up]
+        cut = order[across]
+        column = order[right]
+        row = order[up]
         middle = round(patient.centroid[cut] + (patient.shape[cut] / 12 if across == 0 else 0))
-        downwards, rightwards = -1 if directions[up, row] > 0 else 1, -1 if directions[right, column] < 0 else 1
+        downwards = -1 if directions[up, row] > 0 else 1
+        rightwards = -1 if directions[right, column] < 0 else 1
         flips = np.s_[::downwards, ::rightwards]
 
         def view(image: NDArray, axes: Any = (cut, row, column), middle: int = middle, flips: Any = flips) -> NDArray:
@@ -36,14 +41,17 @@ def _views(result: Registration) -> list[Any]:
 
 
 def write_overview(path: Path, result: Registration, title: str, unit: str) -> None:
-    pair, positions = result.fit.original, result.positions
-    patient, template = pair.patient.normalised[0], warped(pair.template.normalised[:1], positions)[0]
+    pair = result.fit.original
+    positions = result.positions
+    patient = pair.patient.normalised[0]
+    template = warped(pair.template.normalised[:1], positions)[0]
     measures: dict[str, Any] = {"log₂ size, patient to template": (-np.log2(result.jacobian), "RdBu_r", -2, 2)}
     measures["abnormality"] = result.abnormality, "magma", 0, max(0.2, result.abnormality.max())
     if result.spread:
         on_anatomy = result.uncertainty[pair.patient.foreground]
         measures[f"uncertainty ({unit})"] = result.uncertainty, "viridis", on_anatomy.min(), on_anatomy.max()
-    views, columns = _views(result), 3 + len(measures)
+    views = _views(result)
+    columns = 3 + len(measures)
     shape = (2, 3) if len(views) == 1 else (len(views), columns)
     height = np.clip(views[0][0](patient).shape[0] * views[0][1] / views[0][0](patient).shape[1], 0.4, 1.3)
     side = 4.4 if len(views) == 1 else 2.9

@@ -198,7 +198,8 @@ class Pair:
     patient: Subject
 
     def __post_init__(self) -> None:
-        template, patient = self.template, self.patient
+        template = self.template
+        patient = self.patient
         if len(template.shape) != len(patient.shape):
             raise ValueError(
                 f"The template is {len(template.shape)}-D, with shape {template.shape}, but the patient is "

@@ -147,8 +147,10 @@ def learn_variation(registrations: Sequence[Registration]) -> Variation:
         raise ValueError("Variation is learned from two or more registrations, all 2-D or all 3-D.")
     totals = {name: np.zeros(2) for name in ("translation", "rotation", "scaling", "shear", "local")}
     for registration in registrations:
-        fit, draws = registration.fit, registration.posterior["posterior"]
-        start, used = fit.load(), fit.variation.resolved(fit.model.ndim)
+        fit = registration.fit
+        draws = registration.posterior["posterior"]
+        start = fit.load()
+        used = fit.variation.resolved(fit.model.ndim)
         priors = fit.search.target.prior_spreads(1.0, fit.search.values)
         for name, total in totals.items():
             values = draws[name].to_numpy()

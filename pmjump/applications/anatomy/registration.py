@@ -19,7 +19,8 @@ from pmjump.ops.lattice import enlarged
 
 _AGREEING = 1.1
 # Two stains, or two contrasts, leave about half of the variance unexplained.
-_POOR, _MANY_LOST = 0.75, 0.25
+_POOR = 0.75
+_MANY_LOST = 0.25
 
 
 @dataclass
@@ -79,7 +80,8 @@ class Registration:
         return self._inverse_at(indices.reshape(len(indices), -1)).reshape(indices.shape)
 
     def _inverse_at(self, indices: NDArray) -> NDArray:
-        fit, spacing = self.fit, np.array(self.fit.pair.lattice.spacing, np.float32)[:, None]
+        fit = self.fit
+        spacing = np.array(self.fit.pair.lattice.spacing, np.float32)[:, None]
         fit.model.use_grid(fit.pair)
 
         def roughly(points: NDArray) -> NDArray:
@@ -105,14 +107,16 @@ class Registration:
     @property
     def covariance(self) -> NDArray:
         """(axes, axes, *grid): of the error in `positions`."""
-        spread, shape = self._drawn("covariance"), self.positions.shape[1:]
+        spread = self._drawn("covariance")
+        shape = self.positions.shape[1:]
         drawn = enlarged(np.concatenate(spread.covariance), shape).reshape(len(shape), len(shape), *shape)
         return drawn + np.multiply.outer(spread.to_indices @ spread.to_indices.T, spread.unresolved**2)
 
     @cached_property
     def uncertainty(self) -> NDArray:
         """The root mean square error of the matching point, in the unit of the template's affine or spacing."""
-        spread, to_world = self._drawn("uncertainty"), self.fit.pair.template.affine[:-1, :-1]
+        spread = self._drawn("uncertainty")
+        to_world = self.fit.pair.template.affine[:-1, :-1]
         drawn = enlarged(np.tensordot(to_world.T @ to_world, spread.covariance)[None], self.positions.shape[1:])[0]
         return np.sqrt(drawn + np.float32(np.square(to_world @ spread.to_indices).sum()) * spread.unresolved**2)
 
@@ -127,7 +131,8 @@ class Registration:
         """Each `label`'s `volume`; with draws, a 90% interval from `low` to `high`, and `ess` and `r_hat`."""
         if self.labels is None:
             return None
-        pair, draws = self.fit.original, self.spread.volumes if self.spread else None
+        pair = self.fit.original
+        draws = self.spread.volumes if self.spread else None
         return volume_table(self.labels, pair.template.structures, pair.patient.voxel_volume, draws)
 
     @cached_property
@@ -138,7 +143,8 @@ class Registration:
     @property
     def notes(self) -> list[str]:
         """What the user should know: images treated as unlike, a poor match, lost labels, and chains that disagree."""
-        fit, notes = self.fit, list(self.fit.notes)
+        fit = self.fit
+        notes = list(self.fit.notes)
         if (unexplained := fit.overlay(fit.template, 2 * fit.summary_scale).unexplained()) > _POOR:
             notes.append(
                 f"THE MATCH IS POOR: {unexplained:.0%} of the variance is unexplained. Check that both images show the "

@@ -9,8 +9,11 @@ from pmjump.ops.lattice import Lattice, enlarged, reduced
 _MOST_ACROSS = {2: 256, 3: 96}
 # Tried in turn: thresholds as shares of the interior's brightness, and half-widths of the bridges to cut as shares
 # of the silhouette's depth.
-_THRESHOLDS, _BRIDGES = (0.35, 0.5, 0.65), (0.03, 0.06, 0.1)
-_LEAST_SHELL, _LEAST_CORE, _MOST_EXPOSED = 0.06, 0.25, 0.1
+_THRESHOLDS = (0.35, 0.5, 0.65)
+_BRIDGES = (0.03, 0.06, 0.1)
+_LEAST_SHELL = 0.06
+_LEAST_CORE = 0.25
+_MOST_EXPOSED = 0.1
 
 
 def _largest(mask: NDArray) -> NDArray:
@@ -31,7 +34,8 @@ def _filled(mask: NDArray) -> NDArray:
 def within_shell(image: NDArray, lattice: Lattice) -> NDArray | None:
     """From 1 on what a shell encloses to 0 outside, or None if there is no shell. `image` is normalised."""
     coarse = lattice.spaced(lattice.extent.max() / _MOST_ACROSS[len(lattice.shape)])
-    values, step = reduced(image, coarse.shape).mean(axis=0), max(coarse.spacing)
+    values = reduced(image, coarse.shape).mean(axis=0)
+    step = max(coarse.spacing)
 
     def depth(mask: NDArray) -> NDArray:
         return ndimage.distance_transform_edt(mask, coarse.spacing)

@@ -20,7 +20,8 @@ from pmjump.ops.lattice import enlarged
 from pmjump.steppers.cascade.search import Search
 from pmjump.steppers.cascade.target import Point, leading
 
-CHAINS, MOST_DRAWS = 4, 10_000
+CHAINS = 4
+MOST_DRAWS = 10_000
 DEFAULT_DRAWS = {2: 300, 3: 50}
 _TUNE = {2: 60, 3: 40}
 # Chains read the images at least twice reduced, and at no more than this many pixels or 1 / 128 of them.
@@ -47,11 +48,15 @@ class Spread:
     def __init__(
         self, fit: Fit, positions: NDArray, draws: int, seed: int, store: Checkpoint | None, progress: Progress
     ) -> None:
-        self.fit, self.draws, ndim, pixels = fit, draws, len(positions), positions[0].size
+        self.fit = fit
+        self.draws = draws
+        ndim = len(positions)
+        pixels = positions[0].size
         self.scale = max(2.0, (pixels / max(_MOST_PIXELS[ndim], pixels / 128)) ** (1 / ndim))
         self.finest = max(_FINEST_MODES, 2.5 * self.scale)
         fit.load()
-        self.unresolved, self.to_indices = unresolved_error(fit, self.finest), fit.pair.placement[:-1, :-1]
+        self.unresolved = unresolved_error(fit, self.finest)
+        self.to_indices = fit.pair.placement[:-1, :-1]
         *chain_seeds, jitter_seed = np.random.SeedSequence(seed).spawn(CHAINS + 1)
         shifts = stats.qmc.MultivariateNormalQMC(
             np.zeros(ndim), engine=stats.qmc.Halton(ndim, rng=np.random.default_rng(jitter_seed))
@@ -62,7 +67,8 @@ class Spread:
         )
         self.records: list[Point] = []
         self.statistics: list[dict[str, float]] = []
-        volumes, squares = [], 0.0
+        volumes = []
+        squares = 0.0
         for change, shift in zip(
             self._changes(chain_seeds, store, progress), shifts.random(CHAINS * draws), strict=True
         ):
@@ -77,12 +83,14 @@ class Spread:
 
     def _changes(self, seeds: list[Any], store: Checkpoint | None, progress: Progress) -> Iterator[NDArray]:
         """How each draw's map differs from the mode of the model that is sampled."""
-        fit, model = self.fit, self.fit.model
+        fit = self.fit
+        model = self.fit.model
         model.set(temperature=fit.data.get("temperature", 1.0) / (_EVIDENCE[model.ndim] * self.scale**2))
         search = Search(fit.search.target, fit.search.values, fit.search.steps)
         search.polish(self.scale)
         self.mode = search.values
-        centre, local = model.nodes(self.mode, self.scale), self.mode["local"].copy()
+        centre = model.nodes(self.mode, self.scale)
+        local = self.mode["local"].copy()
         linear = fit.pair.placement * np.append(np.ones(model.ndim), 0)
         sampled = leading((model.ndim, *model.grid.level(self.finest).nodes.shape))
         options: Any = {"tune": _TUNE[model.ndim], "draws": self.draws, "scale": self.scale, "finest": self.finest}
@@ -102,7 +110,8 @@ class Spread:
             dims = {name: [f"{name}_dim_{axis}" for axis in range(value.ndim)] for name, value in values.items()}
             return xr.Dataset({name: (dims[name], value.astype(np.float32)) for name, value in values.items()})
 
-        pair, drawn = self.fit.original, by_chain(CHAINS, {name: [r[name] for r in self.records] for name in self.mode})
+        pair = self.fit.original
+        drawn = by_chain(CHAINS, {name: [r[name] for r in self.records] for name in self.mode})
         if self.tally:
             is_structure = self.tally.structures != 0
             drawn["volume"] = ("chain", "draw", "label"), self.volumes[..., is_structure] * pair.patient.voxel_volume

@@ -38,12 +38,15 @@ class Tally:
 
     def __init__(self, labels: NDArray, structures: NDArray, shape: tuple[int, ...]) -> None:
         self.codes = np.ascontiguousarray(np.searchsorted(structures, labels), np.uint16)
-        self.structures, self.shape, self.maps = structures, shape, 0
+        self.structures = structures
+        self.shape = shape
+        self.maps = 0
         self.slots = np.zeros((_SLOTS, np.prod(shape), 2), np.uint16)
 
     def add(self, positions: NDArray, shift: NDArray, lengths: NDArray) -> NDArray:
         """Count the labels at `positions` + `lengths` * `shift`; return each one's voxels at `positions` themselves."""
-        volumes, outside = np.zeros(len(self.structures), np.int64), int(np.searchsorted(self.structures, 0))
+        volumes = np.zeros(len(self.structures), np.int64)
+        outside = int(np.searchsorted(self.structures, 0))
         _count(
             self.codes,
             positions.reshape(len(positions), -1),
@@ -59,7 +62,8 @@ class Tally:
     def probability(self, label: int) -> NDArray:
         if label not in self.structures:
             raise ValueError(f"The template has no label {label}. Its labels are {self.structures.tolist()}.")
-        code, counts = np.searchsorted(self.structures, label), np.zeros(self.slots.shape[1], np.uint16)
+        code = np.searchsorted(self.structures, label)
+        counts = np.zeros(self.slots.shape[1], np.uint16)
         for slot in self.slots:
             counts += (slot[:, 0] == code) * slot[:, 1]
         return (counts / np.float32(self.maps)).reshape(self.shape)

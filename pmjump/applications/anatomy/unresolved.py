@@ -7,7 +7,8 @@ from pmjump.applications.anatomy.fitting import Fit
 from pmjump.ops.lattice import averaging, enlarged
 from pmjump.ops.separable import separable
 
-_WINDOW, _NOISE = 1.5, 0.03
+_WINDOW = 1.5
+_NOISE = 0.03
 # How many independent pixels a window is worth.
 _WORTH = 1.5
 # The share of those modes' prior spread that is left even at a sharp edge that matches.
@@ -20,8 +21,10 @@ def _prior_variance(fit: Fit, scale: float) -> float:
 
 def unresolved_error(fit: Fit, finest: float) -> NDArray:
     """Its standard deviation along each axis, at each pixel. It is small where the template is steep and fits well."""
-    prior, scale = _prior_variance(fit, 1.0) - _prior_variance(fit, finest), fit.summary_scale
-    overlay, spacing = fit.overlay(fit.template, scale), fit.pair.lattice.coarsened(scale).spacing
+    prior = _prior_variance(fit, 1.0) - _prior_variance(fit, finest)
+    scale = fit.summary_scale
+    overlay = fit.overlay(fit.template, scale)
+    spacing = fit.pair.lattice.coarsened(scale).spacing
     windows = [averaging(length, length, _WINDOW) for length in overlay.visible.shape]
     slopes = np.gradient(overlay.warped, *spacing, axis=tuple(range(1, overlay.warped.ndim)))
     steepness = separable(np.square(slopes).sum(axis=0) * overlay.visible, windows)

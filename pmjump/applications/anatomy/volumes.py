@@ -15,7 +15,8 @@ def _faces(codes: NDArray, count: int) -> NDArray:
     """How many voxel faces each code shares with another."""
     total = np.zeros(count)
     for axis in range(codes.ndim):
-        before, after = np.moveaxis(codes, axis, 0)[:-1], np.moveaxis(codes, axis, 0)[1:]
+        before = np.moveaxis(codes, axis, 0)[:-1]
+        after = np.moveaxis(codes, axis, 0)[1:]
         differs = before != after
         total += np.bincount(before[differs], minlength=count) + np.bincount(after[differs], minlength=count)
     return total
@@ -29,7 +30,8 @@ def volume_table(labels: NDArray, structures: NDArray, voxel_volume: float, draw
     if draws is not None:
         boundary = _BOUNDARY_ERROR[labels.ndim] * _faces(codes, len(structures))
         reach = stats.norm.ppf((1 + _LEVEL) / 2) * np.sqrt(np.square(draws - voxels).mean(axis=(0, 1)) + boundary**2)
-        table["low"], table["high"] = np.maximum(voxels - reach, 0) * voxel_volume, (voxels + reach) * voxel_volume
+        table["low"] = np.maximum(voxels - reach, 0) * voxel_volume
+        table["high"] = (voxels + reach) * voxel_volume
         with np.errstate(all="ignore"):
             for name, measure in (("ess", arviz_stats.ess), ("r_hat", arviz_stats.rhat)):
                 table[name] = measure(draws.astype(float), chain_axis=0, draw_axis=1) if draws.shape[1] >= 4 else np.nan

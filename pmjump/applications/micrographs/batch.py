@@ -91,7 +91,8 @@ class Batch:
 
     def _job(self, tables: Tables, name: str, path: Path) -> Job | None:
         """None if the results are there already."""
-        image, model = read_image(path, self.choice), self.model
+        image = read_image(path, self.choice)
+        model = self.model
         given = _map_beside(path) if model is not None and model.kind == "given" else None
         checked_lazily(image.pixels, given, model, str(path))
         settings = {

@@ -19,9 +19,11 @@ INTERVAL = 0.9
 _WEIGHT_DEVIATIONS = np.array([2.0, 0.4, 2.0, 1.0, 1.0, 1.0, 0.7, 0.7])
 _THINNING = 3
 # The defaults below count as this many images, and this many objects.
-_PRIOR_IMAGES, _PRIOR_OBJECTS = 3, 10
+_PRIOR_IMAGES = 3
+_PRIOR_OBJECTS = 10
 _PRIOR_COUNT = 100
-_BOUNDARY_ERROR, _DISPERSION = 0.4, 1.3
+_BOUNDARY_ERROR = 0.4
+_DISPERSION = 1.3
 
 
 def _features(found: Consensus, evidence: NDArray, radius: float) -> NDArray:
@@ -40,7 +42,8 @@ def _features(found: Consensus, evidence: NDArray, radius: float) -> NDArray:
 def _crowding_and_raggedness(found: Consensus, radius: float) -> NDArray:
     """The share of a candidate's border that abuts other objects, and its excess of perimeter over a disc's."""
     owned = np.flatnonzero(found.candidate >= 0)[::_THINNING]
-    outlines, owner = found.outlines[owned], found.candidate[owned]
+    outlines = found.outlines[owned]
+    owner = found.candidate[owned]
     around = np.moveaxis(shifted(outlines, max(2.0, 0.25 * radius)), -1, 0)
     crowding = ndimage.map_coordinates(found.pixel_probability, around, order=0).mean(axis=1)
     perimeter = np.linalg.norm(outlines - np.roll(outlines, 1, axis=1), axis=-1).sum(axis=1)
@@ -147,8 +150,10 @@ def _pooled_deviation(squares: NDArray, prior: float, weight: int) -> float:
 
 def _labelled_candidates(example: Example, radius: float) -> tuple[NDArray, NDArray]:
     """The features of the candidates that lie on labelled pixels, and whether each is a labelled object."""
-    found, truth = example.found, example.truth.ravel()
-    masks, areas = (found.cover >= 0.5).tocsr(), np.bincount(np.maximum(truth, 0))
+    found = example.found
+    truth = example.truth.ravel()
+    masks = (found.cover >= 0.5).tocsr()
+    areas = np.bincount(np.maximum(truth, 0))
     known, real = np.zeros((2, masks.shape[0]), dtype=bool)
     for candidate, pixels in enumerate(np.split(masks.indices, masks.indptr[1:-1])[: masks.shape[0]]):
         shared = np.bincount(np.maximum(truth[pixels], 0), minlength=len(areas))
@@ -159,7 +164,8 @@ def _labelled_candidates(example: Example, radius: float) -> tuple[NDArray, NDAr
 
 def _fit_weights(features: NDArray, real: NDArray, prior: NDArray) -> NDArray:
     def cost(weights: NDArray) -> tuple[float, NDArray]:
-        logits, pull = features @ weights, (weights - prior) / _WEIGHT_DEVIATIONS
+        logits = features @ weights
+        pull = (weights - prior) / _WEIGHT_DEVIATIONS
         value = np.logaddexp(0, logits).sum() - logits @ real + 0.5 * pull @ pull
         return value, features.T @ (special.expit(logits) - real) + pull / _WEIGHT_DEVIATIONS
 
@@ -169,5 +175,6 @@ def _fit_weights(features: NDArray, real: NDArray, prior: NDArray) -> NDArray:
 def _matched_radii(truth: NDArray, labels: NDArray) -> NDArray:
     """The true and the found radii of matched objects."""
     true, found = matches(truth, labels).T
-    true_areas, found_areas = np.bincount(np.maximum(truth, 0).ravel()), np.bincount(labels.ravel())
+    true_areas = np.bincount(np.maximum(truth, 0).ravel())
+    found_areas = np.bincount(labels.ravel())
     return np.sqrt(np.array([true_areas[true], found_areas[found]]) / np.pi)

@@ -43,7 +43,8 @@ def demo(out: str | Path | None = None, *, seed: int = 0, progress: Progress = s
     The first uses textures fitted to another simulated image. The second, scikit-image's coins, has no labels.
     With `out`, the results are also written to that folder.
     """
-    rng, template = np.random.default_rng(seed), pj.Template.smooth(19.0, radius_spread=0.15, roughness=0.15)
+    rng = np.random.default_rng(seed)
+    template = pj.Template.smooth(19.0, radius_spread=0.15, roughness=0.15)
     (known, labels), (unknown, _) = (simulate(rng, _TEXTURE, template, SIMULATED_COUNT, _SHAPE) for _ in range(2))
     texture = pj.GaussianTexture.fit([normalised(known)], [labels])
     model = MicrographModel(texture, template, Weighting(1.0, smoothing=1.0), SIMULATED_COUNT / labels.size)
@@ -58,7 +59,8 @@ def demo(out: str | Path | None = None, *, seed: int = 0, progress: Progress = s
             results[name] = segment(image, case_model, seed=seed, progress=report)
             continue
         # The simulated image follows the seed, and is named after it.
-        folder, stored = ResultFolder(Path(out)), f"{name}-{seed}" if seed and case_model else name
+        folder = ResultFolder(Path(out))
+        stored = f"{name}-{seed}" if seed and case_model else name
         with Tables(folder) as tables:
             folder.require_room(stored, image)
             tables.require_room(stored)

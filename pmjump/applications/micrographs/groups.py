@@ -46,7 +46,9 @@ class Measurements:
         cls, results: Iterable[Segmentation | str | Path], measurement: str = "area", *, on_frame: bool = False
     ) -> "Measurements":
         """From segmentations or their NAME.nc files. Objects that the frame cuts are left out unless `on_frame`."""
-        rows, units, levels = [], set(), (np.arange(_DRAWS) + 0.5) / _DRAWS
+        rows = []
+        units = set()
+        levels = (np.arange(_DRAWS) + 0.5) / _DRAWS
         for image, result in enumerate(results):
             tree = result.posterior if isinstance(result, Segmentation) else xr.load_datatree(result, engine="h5netcdf")
             draws = tree["posterior"]

@@ -23,7 +23,10 @@ class Lessons:
         self, step: int, images: Sequence[NDArray], labels: Sequence[NDArray], classes: Sequence[NDArray] | None = None
     ) -> NetworkTexture:
         """The network once it has taken this many steps in all, the latest of them on these images."""
-        training, store, name, due = self.training, self.store, f"until-{step}", 0.0
+        training = self.training
+        store = self.store
+        name = f"until-{step}"
+        due = 0.0
         if store and store.holds(name):
             training.restore(store.load(name))
 

@@ -45,7 +45,8 @@ def measure_draws(
 
 
 def object_table(found: Consensus, verdict: Verdict, measured: pd.DataFrame, pixel_size: float | None) -> pd.DataFrame:
-    labels, numbers = verdict.labels, np.arange(1, len(verdict.listed) + 1)
+    labels = verdict.labels
+    numbers = np.arange(1, len(verdict.listed) + 1)
     sizes = np.bincount(labels.ravel(), minlength=len(numbers) + 1)[1:]
     table = {"label": numbers, "probability": verdict.probability[verdict.listed]}
     for name, positions in zip(("row", "column"), np.indices(labels.shape), strict=True):

@@ -25,7 +25,8 @@ def train_membrane_folder(
 ) -> tuple[list[Path], list[Path]]:
     """Returns the images used, and those passed over for having no mask."""
     labelled, unlabelled = labelled_images(folder, "membranes", out, overwrite)
-    images, masks = [read_image(path, choice).pixels for path in labelled], list(map(read_labels, labelled.values()))
+    images = [read_image(path, choice).pixels for path in labelled]
+    masks = list(map(read_labels, labelled.values()))
     checkpoint = unfinished_model(out)
     train_membranes(images, masks, names=list(map(str, labelled)), checkpoint=checkpoint.folder, **options).save(out)
     checkpoint.clear()
@@ -61,7 +62,8 @@ class MembraneBatch:
 
     def _job(self, name: str, path: Path) -> Job | None:
         """None if the results are there already."""
-        image, folder = read_image(path, self.choice), self._folder(name)
+        image = read_image(path, self.choice)
+        folder = self._folder(name)
         digest = digest_of_arrays([checked(image.pixels, self.model.network.channels, str(path))])
         settings = {"model": self.model.digest, "seed": self.seed, "pixel_size": image.pixel_size}
         if folder.is_finished(digest, settings):

@@ -22,10 +22,17 @@ from pmjump.distributions.network_texture import DEFAULT_STEPS, NetworkTraining
 from pmjump.io.archive import read_archive, write_archive
 from pmjump.io.record import checkpoint_for, digest_of_arrays
 
-_WIDTH, _ARC_LENGTH, _MOST_ARCS, _TURNING = 4.0, 5.0, 12, 0.35
+_WIDTH = 4.0
+_ARC_LENGTH = 5.0
+_MOST_ARCS = 12
+_TURNING = 0.35
 # A network that is unsure of a line's place spreads its probability, so a ribbon pays from a third on.
-_OFFSET, _TEMPERATURE = 0.7, 1.5
-_CHAINS, _TUNE, _DRAWS, _MOVES_PER_RIBBON = 2, 12, 16, 20
+_OFFSET = 0.7
+_TEMPERATURE = 1.5
+_CHAINS = 2
+_TUNE = 12
+_DRAWS = 16
+_MOVES_PER_RIBBON = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +102,9 @@ def train_membranes(
     """
     if not len(images) or len(images) != len(masks):
         raise ValueError("Give a list of images and an equally long list of membrane masks.")
-    channels, pixels, bands = intensity.channels_of(images[0]), [], []
+    channels = intensity.channels_of(images[0])
+    pixels = []
+    bands = []
     for index, (image, mask) in enumerate(zip(images, map(np.asarray, masks), strict=True)):
         pixels.append(intensity.checked(image, channels, name := names[index] if names else f"image {index}"))
         if mask.shape != pixels[-1].shape[:2]:
@@ -113,7 +122,8 @@ def train_membranes(
 
 def _start(band: NDArray, level: float) -> dict[str, NDArray]:
     """Ribbons along the skeleton of the band, each stopping short of the next."""
-    paths, arcs = [], []
+    paths = []
+    arcs = []
     for line in branches(centre_lines(band > level), least_pixels=6):
         smooth = ndimage.gaussian_filter1d(line.astype(float), 1.0, axis=0, mode="nearest")[1:-1]
         for part in np.array_split(smooth, 1 + int(1.5 * len(smooth) / (_ARC_LENGTH * _MOST_ARCS))):
@@ -127,7 +137,9 @@ def _start(band: NDArray, level: float) -> dict[str, NDArray]:
 def _ribbons(capacity: int) -> tuple[Any, Any]:
     """The model and its step. An image is data, so that one compiled model serves a batch."""
     with pm.Model(model=None) as model:
-        frame, mean, band = pm.Data("frame", np.full(2, 8.0)), pm.Data("mean", 1.0), pm.Data("pixels", np.zeros((8, 8)))
+        frame = pm.Data("frame", np.full(2, 8.0))
+        mean = pm.Data("mean", 1.0)
+        band = pm.Data("pixels", np.zeros((8, 8)))
         path = pj.OpenCurve.dist(
             frame, arc_length=_ARC_LENGTH, width=_WIDTH, turning=_TURNING, most_arcs=_MOST_ARCS, margin=_WIDTH
         )
@@ -150,15 +162,18 @@ def trace(
 
     The chains stream to the folder `checkpoint`, if there is one, and the same call goes on from there.
     """
-    band, rngs = model.band(image), np.random.default_rng(seed).spawn(_CHAINS)
+    band = model.band(image)
+    rngs = np.random.default_rng(seed).spawn(_CHAINS)
     starts = [_start(band, level) for level in np.linspace(0.3, 0.45, _CHAINS)]
     ribbons = 10 + max(len(start["arcs"]) for start in starts)
     built, step = _ribbons(1 << (3 * ribbons).bit_length())
     pm.set_data({"frame": np.array(band.shape, dtype=float), "mean": float(ribbons), "pixels": band}, model=built)
-    scene, store = built["membranes"], checkpoint_for(checkpoint, band, repr(rngs[0].bit_generator.state))
+    scene = built["membranes"]
+    store = checkpoint_for(checkpoint, band, repr(rngs[0].bit_generator.state))
     points = [{"membranes": scene.pack(**start)} for start in starts]
     options = {"tune": _TUNE, "draws": _DRAWS, "moves": _MOVES_PER_RIBBON * ribbons}
-    draws, covered = [], np.zeros(band.shape)
+    draws = []
+    covered = np.zeros(band.shape)
     for point, _ in kept_draws(step, points, rngs, store, "sampling", progress, **options):
         found = scene.unpack(point["membranes"])
         draws.append([path[: arcs + 1] for path, arcs in zip(found.path, found.arcs, strict=True)])

@@ -72,14 +72,17 @@ class Patch:
 def segment_patch(
     pixels: NDArray, probability: NDArray | None, recipe: Recipe, seed: Any, progress: Progress = silent
 ) -> Patch:
-    rng, model, pixel_size = np.random.default_rng(seed), recipe.model, recipe.pixel_size
+    rng = np.random.default_rng(seed)
+    model = recipe.model
+    pixel_size = recipe.pixel_size
     if model is None:
         model, observed = infer_model(pixels, recipe.diameter, recipe.sign)
     else:
         values = without_hot_pixels(pixels) if probability is None else probability
         observed = zoomed((values - recipe.low) / recipe.span, recipe.zoom)
     effort = Effort(tune=max(Effort.tune, recipe.draws // 2), draws=recipe.draws)
-    sampler, radius = model.sampler(recipe.backend), model.template.radius
+    sampler = model.sampler(recipe.backend)
+    radius = model.template.radius
     sampled = sampler.run(observed, model.weighting, model.density, effort, rng, progress, radius)
     scale = np.divide(pixels.shape[:2], observed.shape[:2])
     outlines = [(shifted(one, model.calibration.boundary_shift) + 0.5) * scale - 0.5 for one in sampled.outlines]
@@ -90,7 +93,8 @@ def segment_patch(
     objects = object_table(found, verdict, measured, pixel_size)
     if model.texture.classes > 1:
         kinds = np.concatenate(sampled.kinds)[found.position]
-        objects, measured["class"] = objects.join(class_table(found, verdict, kinds, model.texture.classes)), 1 + kinds
+        objects = objects.join(class_table(found, verdict, kinds, model.texture.classes))
+        measured["class"] = 1 + kinds
     label_of = np.zeros(len(found.probability) + 1)
     label_of[verdict.listed] = 1 + np.arange(len(verdict.listed))
     rows = {

@@ -20,7 +20,8 @@ from pmjump.applications.micrographs.segment import Segmentation
 from pmjump.io.figures import write_figure
 from pmjump.io.rois import pixel_borders
 
-_DPI, _MOST_PIXELS_ACROSS = 100, 3000
+_DPI = 100
+_MOST_PIXELS_ACROSS = 3000
 _MOST_NUMBERED = 300
 _FAINT_DRAWS = 8
 _FRAMES = 40
@@ -77,7 +78,9 @@ def _drawn(result: Segmentation) -> NDArray:
 
 def write_overlay(path: Path, image: NDArray, result: Segmentation, name: str, pixel_size: float | None) -> None:
     figure = _canvas(image, _inches(image), (0.7, 0.45), pixel_size)
-    axes, colours, drawn = figure.axes[0], ScalarMappable(Normalize(0, 1), "spring"), _drawn(result)
+    axes = figure.axes[0]
+    colours = ScalarMappable(Normalize(0, 1), "spring")
+    drawn = _drawn(result)
     for outlines in drawn[:: -(-len(drawn) // _FAINT_DRAWS)]:
         axes.add_collection(LineCollection(_closed(outlines), colors="deepskyblue", linewidths=0.6, alpha=0.35))
     borders = [np.vstack([border, border[:1]])[:, ::-1] for border in pixel_borders(result.labels)]
@@ -94,7 +97,8 @@ def write_overlay(path: Path, image: NDArray, result: Segmentation, name: str, p
 
 def write_membrane_overlay(path: Path, image: NDArray, result: Membranes, name: str, pixel_size: float | None) -> None:
     figure = _canvas(image, _inches(image), (0, 0.45), pixel_size)
-    axes, shown = figure.axes[0], result.draws[:: -(-len(result.draws) // _FAINT_DRAWS)]
+    axes = figure.axes[0]
+    shown = result.draws[:: -(-len(result.draws) // _FAINT_DRAWS)]
     paths = [x[:, ::-1] for draw in shown for x in draw]
     axes.add_collection(LineCollection(paths, colors="deepskyblue", linewidths=0.8, alpha=0.35))
     axes.plot(
@@ -108,8 +112,12 @@ def write_membrane_overlay(path: Path, image: NDArray, result: Membranes, name: 
 
 
 def write_animation(path: Path, image: NDArray, result: Segmentation, pixel_size: float | None) -> None:
-    figure, drawn, frames = _canvas(image, 6, (0, 0.4), pixel_size), _drawn(result), []
-    axes, canvas, length = figure.axes[0], FigureCanvasAgg(figure), result.posterior["posterior"].sizes["draw"]
+    figure = _canvas(image, 6, (0, 0.4), pixel_size)
+    drawn = _drawn(result)
+    frames = []
+    axes = figure.axes[0]
+    canvas = FigureCanvasAgg(figure)
+    length = result.posterior["posterior"].sizes["draw"]
     axes.add_collection(lines := LineCollection([], colors="yellow", linewidths=1))
     for index in range(0, len(drawn), -(-len(drawn) // _FRAMES)):
         lines.set_segments(outlines := _closed(drawn[index]))

@@ -80,7 +80,8 @@ class ResultFolder:
         present = [ending for ending in _ENDINGS if self._file(name, ending).exists()]
         if self.overwrite or not present:
             return
-        record, own = self._record(name), _image_digest(image)
+        record = self._record(name)
+        own = _image_digest(image)
         known = record.get("file_digests", "") + record.get("replaced_digests", "")
         for ending in present:
             path = self._file(name, ending)
@@ -93,7 +94,8 @@ class ResultFolder:
 
     def write(self, name: str, image: NDArray, result: Segmentation, settings: Mapping[str, Any]) -> None:
         """The earlier files of `name` stay until all of the new ones are complete."""
-        pixel_size, animate = settings.get("pixel_size"), settings.get("animate")
+        pixel_size = settings.get("pixel_size")
+        animate = settings.get("animate")
         endings = [ending for ending in _ENDINGS if animate or ending != "_chain.gif"]
         with ExitStack() as stack:
             files = {ending: stack.enter_context(replacing(self._file(name, ending))) for ending in endings}
@@ -130,7 +132,8 @@ class Tables:
     def __init__(self, folder: ResultFolder) -> None:
         for table, columns in _TABLES.items():
             require_columns(folder.path / table, columns)
-        self.folder, self.stack = folder, ExitStack()
+        self.folder = folder
+        self.stack = ExitStack()
         self.counts, self.objects = (
             self.stack.enter_context(SharedTable(folder.path / table, "image", folder.overwrite)) for table in _TABLES
         )

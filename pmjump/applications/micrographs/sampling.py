@@ -73,8 +73,12 @@ class SceneSampler:
     step: Any
 
     def __init__(self, texture: pj.Texture, template: pj.Template, backend: Backend = "numba") -> None:
-        self.texture, self.template, self.backend, self.capacity = texture, template, backend, 0
-        self.densities, self.built = Remembered(texture), dict[int, Any]()
+        self.texture = texture
+        self.template = template
+        self.backend = backend
+        self.capacity = 0
+        self.densities = Remembered(texture)
+        self.built = dict[int, Any]()
 
     def _use(self, capacity: int, data: dict[str, Any]) -> None:
         """Each capacity keeps its own model, so that an image's draws do not depend on the images before it."""
@@ -83,7 +87,8 @@ class SceneSampler:
             with FileLock(Path(pytensor.config.base_compiledir) / "pmjump.lock"):
                 self._build(capacity, data)
             self.built[capacity] = self.model, self.scene, self.step
-        (self.model, self.scene, self.step), self.capacity = self.built[capacity], capacity
+        (self.model, self.scene, self.step) = self.built[capacity]
+        self.capacity = capacity
 
     def _build(self, capacity: int, data: dict[str, Any]) -> None:
         with pm.Model(model=None) as self.model:
@@ -126,11 +131,15 @@ class SceneSampler:
 
         `radius` takes the place of the template's.
         """
-        pixels, radius, trust_dips = pixels.astype(float), radius or self.template.radius, weighting.gulf > 0
-        ratios, levels = self.ratios(pixels, weighting), (np.arange(effort.chains) + 0.5) / effort.chains
+        pixels = pixels.astype(float)
+        radius = radius or self.template.radius
+        trust_dips = weighting.gulf > 0
+        ratios = self.ratios(pixels, weighting)
+        levels = (np.arange(effort.chains) + 0.5) / effort.chains
         labels = [basins(ratios, radius, level, trust_dips=trust_dips) for level in levels]
         starts = [outlines_of(_countable(one), self.template.vertices) for one in labels]
-        area, found = pixels.shape[0] * pixels.shape[1], max(map(len, starts))
+        area = pixels.shape[0] * pixels.shape[1]
+        found = max(map(len, starts))
         numbers = {"smoothing": weighting.smoothing}
         numbers |= {"count": max(1, density * area), "radius": radius, "margin": _MARGIN * radius}
         data: dict[str, Any] = {name: np.float64(value) for name, value in numbers.items()}
@@ -160,7 +169,8 @@ class SceneSampler:
         rng: np.random.Generator,
         progress: Progress,
     ) -> Draws:
-        points, rows = [{"objects": self._packed(start)} for start in starts], []
+        points = [{"objects": self._packed(start)} for start in starts]
+        rows = []
         options: Any = {"tune": effort.tune, "draws": effort.draws, "seeds": rng.spawn(effort.chains), "moves": moves}
         for index, row in enumerate(self.step.iterate_together(points, **options)):
             if index >= effort.tune:

@@ -10,7 +10,8 @@ from scipy import ndimage, sparse
 def matches(truth: NDArray, found: NDArray) -> NDArray:
     """The (true, found) labels whose intersection is more than half their union. Negative truth is ignored."""
     known = truth >= 0
-    truth, found = truth[known], found[known]
+    truth = truth[known]
+    found = found[known]
     both = (truth > 0) & (found > 0)
     if not both.any():
         return np.empty((0, 2), dtype=int)
@@ -31,7 +32,8 @@ def f1_score(pairs: Iterable[tuple[NDArray, NDArray]]) -> float:
 
 def centre_line_f1(pairs: list[tuple[NDArray, NDArray]], tolerance: float = 2.0) -> float:
     """Over (true, found) skeletons: a pixel of one counts if the other comes within `tolerance`."""
-    hits, totals = np.zeros(2), np.zeros(2)
+    hits = np.zeros(2)
+    totals = np.zeros(2)
     for pair in pairs:
         for side, (own, other) in enumerate((pair, pair[::-1])):
             hits[side] += (ndimage.distance_transform_edt(~other)[own] <= tolerance).sum() if other.any() else 0

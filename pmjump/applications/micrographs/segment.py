@@ -28,10 +28,13 @@ from pmjump.io.record import checkpoint_for
 from pmjump.steppers.backends import Backend
 
 # With more tiles than this, only some draws are kept, since all would not fit in memory.
-_TILES_PER_THINNING, _FEWEST_KEPT = 32, 4
+_TILES_PER_THINNING = 32
+_FEWEST_KEPT = 4
 _ROWS_CHECKED_AT_ONCE = 512
 # The least for a pixel, where objects are sparse.
-_BYTES_IN_AN_IMAGE, _BYTES_IN_A_TILE, _BYTES_FOR_A_DRAW = 20, 200, 0.5
+_BYTES_IN_AN_IMAGE = 20
+_BYTES_IN_A_TILE = 200
+_BYTES_FOR_A_DRAW = 0.5
 
 
 @dataclass(frozen=True)
@@ -164,7 +167,8 @@ def checked_lazily(
     image: Any, probability: Any, model: MicrographModel | None, name: str
 ) -> tuple[NDArray, NDArray | None]:
     """The image and any map as they are, once a few rows at a time have been found sound."""
-    pixels, given = np.asanyarray(image), None if probability is None else np.asanyarray(probability)
+    pixels = np.asanyarray(image)
+    given = None if probability is None else np.asanyarray(probability)
     channels = channels_of(pixels) if model is None or model.kind == "given" else model.texture.channels
     require_size(pixels.shape, name)
     require_memory(_BYTES_IN_AN_IMAGE * np.prod(pixels.shape[:2]), name, "Cut it into parts.")

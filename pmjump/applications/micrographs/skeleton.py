@@ -18,7 +18,8 @@ def centre_lines(mask: NDArray) -> NDArray:
 def branches(skeleton: NDArray, least_pixels: int) -> list[NDArray]:
     """The (row, column) pixels of each line between junctions, in order."""
     plain = skeleton & (ndimage.convolve(skeleton.astype(int), _AROUND, mode="constant") <= 3)
-    pieces, lines = ndimage.label(plain, _AROUND)[0], []
+    pieces = ndimage.label(plain, _AROUND)[0]
+    lines = []
     for label, box in enumerate(ndimage.find_objects(pieces), start=1):
         if (piece := pieces[box] == label).sum() >= least_pixels:
             graph, pixels = pixel_graph(piece, connectivity=2, sparse_type="array")

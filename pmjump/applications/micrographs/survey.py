@@ -12,9 +12,11 @@ from pmjump.applications.micrographs.patch import Recipe
 from pmjump.applications.micrographs.tiles import Tile, tiles_of
 from pmjump.applications.micrographs.unlabelled import infer_model, polarity
 
-_SAMPLED_SIDE, _PIECE = 2048, 128
+_SAMPLED_SIDE = 2048
+_PIECE = 128
 # A tile's core, at the model's scale; and the most that it may be in the image's own pixels.
-_TILE, _LARGEST_TILE = 896, 2048
+_TILE = 896
+_LARGEST_TILE = 2048
 # An image is left whole up to this many times a tile's area.
 _WHOLE_UP_TO = 1.6
 _LEAST_HALO = 32
@@ -45,7 +47,8 @@ def surveyed(
     recipe: Recipe, image: NDArray, probability: NDArray | None, tile: int | None
 ) -> tuple[Recipe, list[Tile]]:
     """`tile` is the side of a tile's core, if the user chose one."""
-    model, diameter = recipe.model, recipe.diameter
+    model = recipe.model
+    diameter = recipe.diameter
     if model is not None:
         zoom = model.zoom * (recipe.pixel_size / model.pixel_size if recipe.pixel_size and model.pixel_size else 1.0)
         zoom = 2 * model.template.radius / diameter if diameter else zoom

@@ -65,14 +65,16 @@ def _labelling(
     tiles: Sequence[Tile], load: Callable[[int], Patch], shape: tuple[int, ...]
 ) -> tuple[NDArray, list[NDArray]]:
     """The image's labels, likeliest object first; and for each tile, its own labels' new numbers, or -1."""
-    offers, numbers = [], []
+    offers = []
+    numbers = []
     for index, tile in enumerate(tiles):
         patch = load(index)
         numbers.append(np.append(0, np.full(len(patch.objects), -1)))
         offers += [
             (*offer, index, patch.objects["probability"].iloc[offer[1] - 1]) for offer in _offers(tile, patch, shape)
         ]
-    labels, taken = np.zeros(shape[:2], np.int32), []
+    labels = np.zeros(shape[:2], np.int32)
+    taken = []
     for _, label, box, inside, index, probability in sorted(offers, key=lambda offer: -offer[0]):
         free = inside & (labels[box] == 0)
         if free.sum() > (1 - _MOST_COVERED) * inside.sum():
@@ -97,10 +99,12 @@ def _explanations(tile: Tile, patch: Patch, number: NDArray) -> pd.DataFrame:
 
 def _outlines(tile: Tile, patch: Patch, number: NDArray, thinning: int) -> tuple[dict[str, NDArray], NDArray]:
     """The rows of the objects taken from the tile and of unlisted ones in its core, and their thinned draws."""
-    label, length = number[patch.rows["label"].astype(int)], patch.statistics["jump_logp"].shape[1]
+    label = number[patch.rows["label"].astype(int)]
+    length = patch.statistics["jump_logp"].shape[1]
     chain, draw = np.divmod(patch.draw, length)
     is_own = (label > 0) | ((label == 0) & (tile.depth(patch.rows["outline"].mean(axis=1)) >= 0))
-    is_kept, thinned = is_own & (draw % thinning == 0), chain * -(-length // thinning) + draw // thinning
+    is_kept = is_own & (draw % thinning == 0)
+    thinned = chain * -(-length // thinning) + draw // thinning
     moved = patch.rows | {"label": label, "outline": patch.rows["outline"] + tile.start.astype(np.float32)}
     return {name: values[is_kept] for name, values in moved.items()}, thinned[is_kept]
 
@@ -109,9 +113,14 @@ def stitched(tiles: Sequence[Tile], load: Callable[[int], Patch], shape: tuple[i
     """`load` reads a tile's patch, so that only one is in memory at a time. Every `thinning`-th draw is kept."""
     labels, numbers = _labelling(tiles, load, shape)
     images = {"pixel_probability": np.empty(shape[:2], np.float32), "restored": np.empty(shape, np.float32)}
-    objects, explanations, outlines, statistics, variance = [], [], [], [], 0.0
+    objects = []
+    explanations = []
+    outlines = []
+    statistics = []
+    variance = 0.0
     for index, (tile, number) in enumerate(zip(tiles, numbers, strict=True)):
-        patch, core = load(index), tuple(map(slice, tile.low - tile.start, tile.high - tile.start))
+        patch = load(index)
+        core = tuple(map(slice, tile.low - tile.start, tile.high - tile.start))
         for name, image in images.items():
             image[tile.window][core] = getattr(patch, name)[core]
         objects.append(_placed(patch.objects, tile).assign(label=number[1:])[number[1:] > 0])
@@ -120,7 +129,8 @@ def stitched(tiles: Sequence[Tile], load: Callable[[int], Patch], shape: tuple[i
         variance += patch.count_variance * (1 + (number > 0).sum()) / (1 + len(patch.objects))
         outlines.append(_outlines(tile, patch, number, thinning))
         statistics.append({name: values[:, ::thinning] for name, values in patch.statistics.items()})
-    table, (rows, draws) = pd.concat(objects).sort_values("label", ignore_index=True), zip(*outlines, strict=True)
+    table = pd.concat(objects).sort_values("label", ignore_index=True)
+    (rows, draws) = zip(*outlines, strict=True)
     table["touches_frame"] = np.isin(table["label"], on_frame(labels))
     doubts = pd.concat(explanations, ignore_index=True)
     doubts["cluster"] = pd.factorize(doubts["cluster"])[0] + 1

@@ -24,7 +24,8 @@ _HELD_BACK = 0.3
 # The share of its steps that the network takes before it sees the held-back tiles.
 _STEPS_WITHOUT = 0.6
 # Weighing stops taking tiles at either of these, which bounds its time.
-_MOST_PIXELS, _MOST_OBJECTS = 2_000_000, 500
+_MOST_PIXELS = 2_000_000
+_MOST_OBJECTS = 500
 _MAP_FLOOR = 0.05
 # Long outlines get more vertices, about one in this many pixels.
 _ARC_LENGTH = 5.0
@@ -78,7 +79,8 @@ def train(
     names = names or [f"image {index}" for index in range(len(images))]
     data = TrainingSet.prepare(images, labels, probabilities, None if classes is None else list(classes), sizes, names)
     rng = np.random.default_rng(seed)
-    template, tiles = _template(data), data.tiles(least=4)
+    template = _template(data)
+    tiles = data.tiles(least=4)
     # Tiles with objects come first, since only those can be weighed.
     tiles = sorted((tiles[index] for index in rng.permutation(len(tiles))), key=lambda tile: tile.count == 0)
     if texture == "network":

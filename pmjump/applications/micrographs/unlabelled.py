@@ -25,7 +25,8 @@ from pmjump.steppers.backends import Backend
 
 _ROUNDS = 3
 # Larger objects are shrunk to the second radius.
-_LEAST_RADIUS, _LARGEST_RADIUS = 3.0, 10.0
+_LEAST_RADIUS = 3.0
+_LARGEST_RADIUS = 10.0
 # An object stands this many of the background's standard deviations above it.
 _SIGNIFICANCE = 3.5
 # Its edge lies at this share of its height.
@@ -75,7 +76,8 @@ class _InferredModel(MicrographModel):
 
 def _blob_scale(grey: NDArray) -> tuple[float, float]:
     """+1 for bright objects or -1 for dark ones, and their rough radius, from the skew of band-passed images."""
-    skews, level = [], ndimage.gaussian_filter(grey, 1)
+    skews = []
+    level = ndimage.gaussian_filter(grey, 1)
     while min(level.shape) >= 16:
         narrow, middle = (ndimage.gaussian_filter(level, sigma) for sigma in (1.0, 1.73))
         skews += [np.mean((level - narrow) ** 3), np.mean((narrow - middle) ** 3)]
@@ -86,7 +88,8 @@ def _blob_scale(grey: NDArray) -> tuple[float, float]:
 
 def _heights(grey: NDArray, radius: float, inside: NDArray | None) -> NDArray:
     """The smoothed image above its background, which is first taken as what a wide opening leaves."""
-    smooth, side = ndimage.gaussian_filter(grey, max(0.7, radius / 10)), 2 * round(5 * radius) + 1
+    smooth = ndimage.gaussian_filter(grey, max(0.7, radius / 10))
+    side = 2 * round(5 * radius) + 1
     heights = smooth - ndimage.uniform_filter(ndimage.grey_opening(smooth, side), side)
     if inside is None or inside.all():
         return heights - np.quantile(heights, 0.2)
@@ -163,10 +166,13 @@ def infer_model(pixels: NDArray, diameter: float | None, sign: float | None = No
     """The model, and what its texture observes. `sign` is +1 if objects are known to be bright, or -1 if dark."""
     grey = _grey(pixels)
     own_sign, own_radius = (sign, 0.0) if sign and diameter else _blob_scale(grey)
-    sign, zoom, radius = sign or own_sign, 1.0, diameter / 2 if diameter else own_radius
+    sign = sign or own_sign
+    zoom = 1.0
+    radius = diameter / 2 if diameter else own_radius
     for rounds in (_ROUNDS + 1, _ROUNDS):
         step = min(1 / zoom, _LARGEST_RADIUS / radius)
-        zoom, radius = zoom * step, max(radius * step, _LEAST_RADIUS)
+        zoom = zoom * step
+        radius = max(radius * step, _LEAST_RADIUS)
         relative, labels, radius = _survey(zoomed(sign * grey, zoom), radius, diameter is not None, rounds)
     template = pj.Template.smooth(radius, radius_spread=_RADIUS_SPREAD)
     density = max(1, len(np.unique(labels)) - 1) / labels.size

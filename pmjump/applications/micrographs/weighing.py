@@ -16,7 +16,8 @@ from pmjump.ops.polygons import shifted
 
 # The log likelihood that a typical object gains, where the search for the temperature starts.
 _TYPICAL_GAIN = 150.0
-_SIZE_POWER, _GULF = 1.5, 12.0
+_SIZE_POWER = 1.5
+_GULF = 12.0
 _TRIAL_EFFORT = Effort(chains=2, tune=12, draws=10)
 # A smaller gain in F1 is taken for chance.
 _LEAST_IMPROVEMENT = 0.012
@@ -70,7 +71,8 @@ class Weighing:
 
     def _search(self, best: Weighting) -> Weighting:
         """Try gulfs, and step the temperature and then the offset for as long as F1 rises."""
-        stride, trials = 0.2 * float(self._evidence(best)[0].std()), count(1)
+        stride = 0.2 * float(self._evidence(best)[0].std())
+        trials = count(1)
         steps = [[(2.0, 0.0), (0.5, 0.0)], [(1.0, -stride), (1.0, stride)]][: 1 if self.sampler.texture.rim else 2]
         options = [best] if self.sampler.texture.rim else [best, replace(best, gulf=_GULF)]
         best_score, best = max(((self._try(option), option) for option in options), key=lambda tried: tried[0])
@@ -82,7 +84,8 @@ class Weighing:
                     trial = replace(best, temperature=best.temperature * factor, offset=best.offset + shift)
                     if (trial_score := self._try(trial)) < best_score + _LEAST_IMPROVEMENT:
                         break
-                    best, best_score = trial, trial_score
+                    best = trial
+                    best_score = trial_score
                 if best is not start:
                     break
         self.progress("weighing the evidence", 1.0)

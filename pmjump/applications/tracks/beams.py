@@ -20,8 +20,10 @@ class Beams:
     """`y` is (steps, frequencies, snapshots, elements)."""
 
     def __init__(self, array: SensorArray, y: NDArray, motion: SmoothMotion) -> None:
-        self.array, self.y = array, y.astype(np.complex64)
-        self.low, sides = np.array(motion.low), np.subtract(motion.high, motion.low)
+        self.array = array
+        self.y = y.astype(np.complex64)
+        self.low = np.array(motion.low)
+        sides = np.subtract(motion.high, motion.low)
         self.shape = tuple(np.clip(np.ceil(_CELLS_IN_A_BEAM * sides / beamwidths(array)), 1, _MOST_CELLS).astype(int))
         self.cell = sides / self.shape
         self.responses = array.response(self.place(np.indices(self.shape).reshape(2, -1).T)).conj().astype(np.complex64)

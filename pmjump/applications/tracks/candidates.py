@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from pmjump.distributions.track import Track
 
 # Tracks meet if they come within this many beamwidths, at most this many steps beyond their lives.
-_NEAR, _BEYOND = 1.5, 12
+_NEAR = 1.5
+_BEYOND = 12
 # Steps on either side of a meeting at which a track may have followed the wrong target.
 _CONFUSED = 6
 
@@ -53,7 +54,9 @@ def rearrangements(
         distances = np.linalg.norm(track.basis[steps] @ (one.path - other.path) / widths, axis=1)
         if not (distances < _NEAR).any():
             continue
-        step, rest = steps[distances.argmin()], [c for c in found if c is not one and c is not other]
-        there, back = _spliced(one, other, step, track), _spliced(other, one, step, track)
+        step = steps[distances.argmin()]
+        rest = [c for c in found if c is not one and c is not other]
+        there = _spliced(one, other, step, track)
+        back = _spliced(other, one, step, track)
         for new in (there + back, there, back, [one], [other]):
             yield rest + new, list(range(len(rest), len(rest) + len(new)))

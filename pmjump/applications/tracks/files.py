@@ -17,7 +17,8 @@ from pmjump.io.netcdf import write_tree
 from pmjump.io.record import RunFolder, digest_of_arrays
 from pmjump.io.tables import write_table
 
-_NEEDED, _OPTIONAL = ("y", "element_xy", "dt_s"), ("wavelengths", "images", "pixel_m", "aim")
+_NEEDED = ("y", "element_xy", "dt_s")
+_OPTIONAL = ("wavelengths", "images", "pixel_m", "aim")
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -46,15 +47,18 @@ def track_file(
     **settings: Any,
 ) -> pd.DataFrame:
     """Returns the table of tracks."""
-    arrays, folder = _read(path), RunFolder(out, ("tracks", "posterior"), overwrite)
-    digest, camera = digest_of_arrays(arrays.values()), None
+    arrays = _read(path)
+    folder = RunFolder(out, ("tracks", "posterior"), overwrite)
+    digest = digest_of_arrays(arrays.values())
+    camera = None
     templates = [Mesh.load(mesh) for mesh in meshes]
     shapes = {mesh.name: digest_of_arrays([mesh.vertices, mesh.faces]) for mesh in templates}
     described = settings | {"motion": repr(motion), "meshes": shapes}
     if folder.is_finished(digest, described):
         return pd.read_csv(out / "tracks.csv")
     folder.require_room(digest, [path, *meshes])
-    pixel, aim = arrays.pop("pixel_m", None), arrays.pop("aim", None)
+    pixel = arrays.pop("pixel_m", None)
+    aim = arrays.pop("aim", None)
     if "images" in arrays:
         if pixel is None or pixel.size != 1:
             raise ValueError(f"{path} has images, so it needs pixel_m too: a pixel's width at the target, in metres.")

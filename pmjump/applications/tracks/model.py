@@ -17,7 +17,8 @@ from pmjump.ops.graphs import as_data
 MOST_TRACKS = 24
 _EXPECTED_TRACKS = 2.0
 # In dB: the faintest source, after beamforming a snapshot; and the brightest, at one element.
-_FAINTEST_BEAM, _BRIGHTEST = -3.0, 70.0
+_FAINTEST_BEAM = -3.0
+_BRIGHTEST = 70.0
 
 
 def level_range(y: NDArray) -> tuple[float, float]:
@@ -32,7 +33,8 @@ class Frames:
 
 def _level(name: str, typical: NDArray, samples: int) -> Any:
     """Log-normal about `typical`, within a factor of e². Its variable is in units of what the samples can tell."""
-    root, centre = as_data(np.sqrt(samples)), as_data(typical)
+    root = as_data(np.sqrt(samples))
+    centre = as_data(typical)
     return pm.Deterministic(name, centre * pm.math.exp(pm.Normal(f"{name}_z", 0, 2 * root, shape=centre.shape) / root))
 
 
@@ -56,7 +58,8 @@ def build(array: SensorArray, y: NDArray, noise: NDArray, floor: NDArray, track:
 
 def flying(marks: dict[str, NDArray], smooth: Track, track: Track) -> dict[str, NDArray]:
     """Marks of level flights at a middling height, along the directions of these smooth tracks."""
-    motion, paths = track.motion, []
+    motion = track.motion
+    paths = []
     assert isinstance(motion, RigidBodyMotion)
     for directions, present in zip(smooth.states(marks), smooth.present(marks), strict=True):
         rising = np.sqrt(np.maximum(1 - np.square(directions).sum(axis=1, keepdims=True), 0.02))

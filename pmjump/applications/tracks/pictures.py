@@ -15,7 +15,9 @@ _MOST_NAMED = 12
 
 
 def write_picture(path: Path, result: Tracking, title: str) -> None:
-    beams, types, present = result.beams, result.types, result.posterior["posterior"]["present"].to_numpy()
+    beams = result.beams
+    types = result.types
+    present = result.posterior["posterior"]["present"].to_numpy()
     steps = present.shape[-1]
     powers, gains = beams.given(np.zeros((0, steps, 2)), np.zeros((0, steps)), np.ones(beams.y.shape[1]))
     # A few steps together, or a faint target is lost among the noise's peaks.

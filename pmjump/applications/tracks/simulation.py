@@ -34,13 +34,17 @@ def simulate_flights(
     also `images` and `pixel_m`. The truth is `states` (targets, steps, 6), `uv`, which is NaN where a target is
     absent, and `types`.
     """
-    rng, array, track = np.random.default_rng(seed), array or SensorArray.cross(), Track(steps, motion, dt_s)
+    rng = np.random.default_rng(seed)
+    array = array or SensorArray.cross()
+    track = Track(steps, motion, dt_s)
     marks = {
         "first": rng.integers(0, steps // 4 + 1, targets),
         "last": steps - 1 - rng.integers(0, steps // 4 + 1, targets),
     }
     marks["path"] = track.draw_paths(rng, *track.used(marks["first"], marks["last"]))
-    states, directions, present = track.states(marks), track.directions(marks), track.present(marks)
+    states = track.states(marks)
+    directions = track.directions(marks)
+    present = track.present(marks)
     y = array.simulate(directions, present * 10 ** (snr_db / 10), snapshots, seed=rng)
     recording = {"y": y[:, 0] if y.shape[1] == 1 else y, "element_xy": array.elements, "wavelengths": array.wavelengths}
     recording |= {"dt_s": np.array(dt_s), "states": states, "uv": np.where(present[..., None], directions, np.nan)}

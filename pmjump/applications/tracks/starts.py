@@ -20,7 +20,9 @@ from pmjump.ops.snapshots import evidence, evidence_pullback
 _CELLS_IN_A_BLOCK = 2.4
 _MOST_STATES = 6e7
 # In nats: of starting a path on the grid, of a track's level and life, and the least gain worth a change.
-_BIRTH_COST, _LIFE_COST, _LEAST_GAIN = 12.0, 8.0, 0.5
+_BIRTH_COST = 12.0
+_LIFE_COST = 8.0
+_LEAST_GAIN = 0.5
 _REACH = 10
 
 
@@ -28,11 +30,16 @@ class Finder:
     def __init__(
         self, beams: Beams, track: Track, motion: SmoothMotion, levels: tuple[float, float], dynamic_range_db: float
     ) -> None:
-        self.beams, self.track, self.motion, self.levels = beams, track, motion, levels
+        self.beams = beams
+        self.track = track
+        self.motion = motion
+        self.levels = levels
         array = beams.array
         self.sensor = as_parts(beams.y), np.ascontiguousarray(array.elements.T), array.waves
-        self.noise, self.widths = np.ones(len(array.waves)), beamwidths(array)
-        self.dynamic_range_db, self.floor = dynamic_range_db, np.zeros(len(array.waves))
+        self.noise = np.ones(len(array.waves))
+        self.widths = beamwidths(array)
+        self.dynamic_range_db = dynamic_range_db
+        self.floor = np.zeros(len(array.waves))
         self.energies = np.square(self.sensor[0]).sum(axis=(0, 2, 3, 4))
 
     def sources(self, candidates: list[Candidate]) -> tuple[NDArray, NDArray]:
@@ -69,18 +76,22 @@ class Finder:
 
     def _renoised(self, candidates: list[Candidate]) -> list[Candidate]:
         """Set the noise to its best value given the sources, whose powers are kept."""
-        y, steps = self.sensor[0], np.ones(self.track.steps)
+        y = self.sensor[0]
+        steps = np.ones(self.track.steps)
         explained = -evidence_pullback(*self.sensor, *self.sources(candidates), self.noise, steps)[2] * self.noise**2
         self.floor = self.beams.array.noise_floor(explained / y[:, 0, :, 0].size, self.dynamic_range_db)
         noise = np.maximum((self.energies - explained) / y[:, 0, :, 0].size, self.floor)
-        change, self.noise = 10 * np.log10(self.noise / noise).mean(), noise
+        change = 10 * np.log10(self.noise / noise).mean()
+        self.noise = noise
         return [
             replace(c, snr_db=float(np.clip(c.snr_db + change, self.levels[0] + 0.1, self.levels[1] - 0.1)))
             for c in candidates
         ]
 
     def _next(self, found: list[Candidate]) -> Candidate | None:
-        beams, track, (_, _, snapshots, elements) = self.beams, self.track, self.beams.y.shape
+        beams = self.beams
+        track = self.track
+        (_, _, snapshots, elements) = self.beams.y.shape
         powers, gains = beams.given(*self.sources(found), self.noise)
         # The level at which a typical step's brightest beam would be a source, but at most 5 dB above the faintest.
         peaks = (powers / np.maximum(gains, 1e-3)).max(axis=(1, 2)) / snapshots
@@ -88,7 +99,8 @@ class Finder:
         speed = self.motion.speed * track.dt / beams.cell
         block = int(np.clip(round(_CELLS_IN_A_BLOCK / speed.max()), 1, max(1, track.steps // 4)))
         turning = self.motion.acceleration * (block * track.dt) ** 2 / beams.cell.min()
-        maps, paths = beams.evidence(powers, gains, float(snr)), []
+        maps = beams.evidence(powers, gains, float(snr))
+        paths = []
         span = max(2, int(_MOST_STATES / maps[0].size / np.prod(4.4 * speed * block + 3))) * block
         for start in range(0, max(1, track.steps - span // 4), span - span // 4):
             total, first, cells = best_path(maps[start : start + span], block, speed * block, turning, _BIRTH_COST)
@@ -114,7 +126,8 @@ class Finder:
 
     def _trimmed(self, candidates: list[Candidate], index: int) -> Candidate:
         """With the stretch of steps, not far beyond its life, that adds most."""
-        own, others = candidates[index], candidates[:index] + candidates[index + 1 :]
+        own = candidates[index]
+        others = candidates[:index] + candidates[index + 1 :]
         longer = replace(own, first=max(0, own.first - _REACH), last=min(self.track.steps - 1, own.last + _REACH))
         gains = (self._evidence([*others, longer]) - self._evidence(others))[longer.first : longer.last + 1]
         totals = np.append(0, gains.cumsum())
@@ -124,14 +137,16 @@ class Finder:
     @cached_property
     def _stiffness(self) -> NDArray:
         """The prior precision of a path's knots, on each axis."""
-        unit, track = np.eye(self.track.shape[0]), self.track
+        unit = np.eye(self.track.shape[0])
+        track = self.track
         moves = np.diff(unit, axis=0) / (self.motion.speed * track.spacing * track.dt * np.sqrt(len(unit)))
         bends = np.diff(unit, 2, axis=0) / track.bend[0]
         return bends.T @ bends + moves.T @ moves + unit / len(unit)
 
     def _precisions(self, candidate: Candidate) -> NDArray:
         """(axes, knots, knots): the prior's, plus the Fisher information of a lone source."""
-        array, (_, _, snapshots, elements) = self.beams.array, self.beams.y.shape
+        array = self.beams.array
+        (_, _, snapshots, elements) = self.beams.y.shape
         beam = elements * 10 ** (candidate.snr_db / 10)
         information = (
             8 * np.pi**2 * snapshots * np.square(array.waves).sum() * array.elements.var(axis=0) * beam**2 / (1 + beam)
@@ -141,7 +156,8 @@ class Finder:
 
     def _score(self, candidates: list[Candidate]) -> float:
         """A Laplace approximation of the log posterior probability of these tracks."""
-        samples, stiffness = self.sensor[0][:, 0, :, 0].size, self._stiffness
+        samples = self.sensor[0][:, 0, :, 0].size
+        stiffness = self._stiffness
         total = self._evidence(candidates).sum() - (self.energies / self.noise + samples * np.log(self.noise)).sum()
         for own in candidates:
             freedom = (np.linalg.slogdet(self._precisions(own))[1] - np.linalg.slogdet(stiffness)[1]).sum() / 2
@@ -149,7 +165,9 @@ class Finder:
         return total
 
     def _polished(self, candidates: list[Candidate], moving: list[int]) -> list[Candidate]:
-        stiffness, shape, steps = self._stiffness, self.track.shape, np.ones(self.track.steps)
+        stiffness = self._stiffness
+        shape = self.track.shape
+        steps = np.ones(self.track.steps)
         roots = [np.linalg.inv(np.linalg.cholesky(self._precisions(candidates[index]))) for index in moving]
 
         def moved(vector: NDArray) -> list[Candidate]:
@@ -164,7 +182,8 @@ class Finder:
             trial = moved(vector)
             positions, snr = self.sources(trial)
             by_position, by_snr, _ = evidence_pullback(*self.sensor, positions, snr, self.noise, steps)
-            total, slopes = -evidence(*self.sensor, positions, snr, self.noise).sum(), []
+            total = -evidence(*self.sensor, positions, snr, self.noise).sum()
+            slopes = []
             for index, root in zip(moving, roots, strict=True):
                 force = stiffness @ trial[index].path
                 total += np.sum(force * trial[index].path) / 2

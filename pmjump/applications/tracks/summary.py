@@ -85,12 +85,15 @@ def _table(seen: pd.DataFrame, draws: int, dt: float, angles: list[str], types: 
         return values.groupby([seen["track"], seen["step"]]).mean()
 
     by_step = seen.groupby(["track", "step"])
-    table, off = by_step[["u", "v"]].mean(), seen[["u", "v"]] - by_step[["u", "v"]].transform("mean")
+    table = by_step[["u", "v"]].mean()
+    off = seen[["u", "v"]] - by_step[["u", "v"]].transform("mean")
     table[["u_sd", "v_sd"]] = np.sqrt(mean(off**2))
     table["uv_correlation"] = (mean(off["u"] * off["v"]) / table["u_sd"] / table["v_sd"]).fillna(0)
-    table["probability"], table["snr_db"] = by_step.size() / draws, by_step["snr_db"].mean()
+    table["probability"] = by_step.size() / draws
+    table["snr_db"] = by_step["snr_db"].mean()
     for angle in angles:
-        cosine, sine = mean(np.cos(seen[angle])), mean(np.sin(seen[angle]))
+        cosine = mean(np.cos(seen[angle]))
+        sine = mean(np.sin(seen[angle]))
         table[angle] = np.degrees(np.arctan2(sine, cosine))
         table[f"{angle}_sd"] = np.degrees(np.sqrt(-2 * np.log(np.minimum(np.hypot(sine, cosine), 1))))
     for number, name in enumerate(types):

@@ -26,8 +26,12 @@ from pmjump.io.record import checkpoint_for
 from pmjump.steppers.backends import one_thread
 from pmjump.steppers.step_methods import JumpDiffusion
 
-CHAINS, MOST_DRAWS, MOST_STEPS = 4, 10_000, 10_000
-_TUNE, _MOVES, _MOVES_PER_TRACK = 30, 60, 50
+CHAINS = 4
+MOST_DRAWS = 10_000
+MOST_STEPS = 10_000
+_TUNE = 30
+_MOVES = 60
+_MOVES_PER_TRACK = 50
 
 
 @dataclass(frozen=True)
@@ -105,17 +109,20 @@ def track(
         raise ValueError(f"dt_s must be one positive number of seconds, not {dt_s}.")
     if not 2 <= draws <= MOST_DRAWS:
         raise ValueError(f"draws must be from 2 to {MOST_DRAWS}, not {draws}.")
-    array, motion = SensorArray(element_xy, wavelengths), motion or SmoothMotion()
+    array = SensorArray(element_xy, wavelengths)
+    motion = motion or SmoothMotion()
     y = array.checked(y).astype(complex)
     if len(y) > MOST_STEPS:
         raise ValueError(f"There are {len(y)} steps, and the limit is {MOST_STEPS}. Put more snapshots in each step.")
     if not (is_heard := y.any(axis=(0, 2, 3))).all():
         raise ValueError(f"The snapshots of frequency {np.argmin(is_heard)} are all zero. Leave it out.")
     target = smooth = Track(len(y), motion, float(np.asarray(dt_s).item()))
-    frames, types = None, list[str]()
+    frames = None
+    types = list[str]()
     if images is not None:
         camera = camera or Camera(shape=np.shape(images)[1:])
-        frames, types = Frames(camera, checked_frames(images, camera.shape)), [mesh.name for mesh in camera.templates]
+        frames = Frames(camera, checked_frames(images, camera.shape))
+        types = [mesh.name for mesh in camera.templates]
         if len(frames.images) != len(y) or (camera.aim is not None and np.shape(camera.aim) != (len(y), 2)):
             raise ValueError(f"There must be one image, and one pair of any aims, for each of the {len(y)} steps.")
         target = replace(smooth, motion=flight or RigidBodyMotion(), types=len(types))
@@ -146,7 +153,8 @@ def _sample(
     model: Any, start: dict[str, NDArray], draws: int, seed: int, store: Checkpoint | None, progress: Progress
 ) -> tuple[list[Any], pd.DataFrame]:
     point = model.initial_point() | {"tracks": model["tracks"].pack(**start)}
-    step, seeds = JumpDiffusion(model=model, initial_point=point), np.random.SeedSequence(seed).spawn(CHAINS)
+    step = JumpDiffusion(model=model, initial_point=point)
+    seeds = np.random.SeedSequence(seed).spawn(CHAINS)
     options = {"tune": _TUNE, "draws": draws, "moves": _MOVES + _MOVES_PER_TRACK * len(start["first"])}
     rows = list(kept_draws(step, [point] * CHAINS, seeds, store, "sampling", progress, **options))
     return [point for point, _ in rows], pd.DataFrame([statistics for _, statistics in rows])
@@ -155,7 +163,8 @@ def _sample(
 def _tree(scenes: list[dict[str, NDArray]], noise: NDArray, statistics: pd.DataFrame, target: Track) -> xr.DataTree:
     counts = np.array([len(scene["first"]) for scene in scenes])
     variables = {"tracks_count": counts, "noise": noise, "present": [target.present(one).sum(axis=0) for one in scenes]}
-    axes, draw = {"noise": ["frequency"], "present": ["step"]}, np.repeat(np.arange(len(scenes)), counts)
+    axes = {"noise": ["frequency"], "present": ["step"]}
+    draw = np.repeat(np.arange(len(scenes)), counts)
     for name, mark in scenes[0].items():
         variables[f"tracks_{name}"] = in_slots(np.concatenate([scene[name] for scene in scenes]), draw, len(scenes))
         axes[f"tracks_{name}"] = ["slot", "knot", "channel"][: mark.ndim]

@@ -12,9 +12,11 @@ _FLOOR = np.float32(-1e30)
 def _add_shifted(total: NDArray, values: NDArray, down: int, across: int) -> None:
     """total[i, j] += values[i + down, j + across], where that exists."""
     rows, columns = total.shape
-    left, right = max(0, -across), min(columns, columns - across)
+    left = max(0, -across)
+    right = min(columns, columns - across)
     for row in range(max(0, -down), min(rows, rows - down)):
-        target, source = total[row, left:right], values[row + down, left + across : right + across]
+        target = total[row, left:right]
+        source = values[row + down, left + across : right + across]
         for column in range(right - left):
             target[column] += source[column]
 
@@ -26,7 +28,8 @@ def _best_neighbour(scores: NDArray, stride: int, count: int, turn: float) -> ND
     for velocity in range(len(scores)):
         for side in (-1, 1):
             if 0 <= velocity // stride % count + side < count:
-                target, source = result[velocity], scores[velocity + side * stride]
+                target = result[velocity]
+                source = scores[velocity + side * stride]
                 for cell in range(len(target)):
                     target[cell] = max(target[cell], source[cell] - np.float32(turn))
     return result
@@ -36,14 +39,18 @@ def _best_neighbour(scores: NDArray, stride: int, count: int, turn: float) -> ND
 def _scores(evidence: NDArray, block: int, reach: NDArray, turn: float, birth: NDArray) -> NDArray:
     """(blocks, velocities, rows, columns): the best total of a path that crosses a block from a cell at a velocity."""
     steps, rows, columns = evidence.shape
-    tall, wide = 2 * reach[0] + 1, 2 * reach[1] + 1
+    tall = 2 * reach[0] + 1
+    wide = 2 * reach[1] + 1
     scores = np.zeros((-(-steps // block), tall * wide, rows, columns), np.float32)
     arriving = np.zeros((tall * wide, rows * columns), np.float32)
     for index in range(len(scores)):
         carried = _best_neighbour(_best_neighbour(arriving, 1, wide, turn), wide, tall, turn)
         for velocity in range(tall * wide):
-            down, across = velocity // wide - reach[0], velocity % wide - reach[1]
-            total, flat, earlier = scores[index, velocity], scores[index, velocity].ravel(), carried[velocity]
+            down = velocity // wide - reach[0]
+            across = velocity % wide - reach[1]
+            total = scores[index, velocity]
+            flat = scores[index, velocity].ravel()
+            earlier = carried[velocity]
             for cell in range(len(flat)):
                 flat[cell] = max(earlier[cell] if index else _FLOOR, -birth[velocity])
             for step in range(index * block, min(steps, (index + 1) * block)):
@@ -70,17 +77,20 @@ def best_path(
     turn = 0.5 / (turning**2 + 0.2)
     scores = _scores(evidence, block, reach, turn, births)
     index, velocity, *start = np.unravel_index(scores.argmax(), scores.shape)
-    total, cell = float(scores.max()), np.array(start)
+    total = float(scores.max())
+    cell = np.array(start)
     corners = [cell + velocities[velocity], cell]
     while index > 0:
-        changes, origins = abs(velocities - velocities[velocity]), cell - velocities
+        changes = abs(velocities - velocities[velocity])
+        origins = cell - velocities
         allowed = np.flatnonzero(
             (changes <= 1).all(axis=1) & ((origins >= 0) & (origins < evidence.shape[1:])).all(axis=1)
         )
         earlier = scores[index - 1, allowed, *origins[allowed].T] - turn * changes[allowed].sum(axis=1)
         if not len(allowed) or earlier.max() <= -births[velocity]:
             break
-        index, velocity = index - 1, allowed[earlier.argmax()]
+        index = index - 1
+        velocity = allowed[earlier.argmax()]
         corners.append(cell := origins[velocity])
     times = (np.arange(min((len(corners) - 1) * block, len(evidence) - index * block)) + 0.5) / block
     cells = [np.interp(times, np.arange(len(corners)), axis) for axis in np.transpose(corners[::-1])]

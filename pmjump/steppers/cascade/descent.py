@@ -20,7 +20,8 @@ _FIRST_STEP = 0.1
 def _direction(force: NDArray, history: deque[tuple[NDArray, NDArray, float]]) -> NDArray:
     if not history:
         return _FIRST_STEP * force
-    direction, shares = force.copy(), []
+    direction = force.copy()
+    shares = []
     for step, change, product in reversed(history):
         shares.append(float(step @ direction) / product)
         direction = plus_multiple(direction, -shares[-1], change)
@@ -39,7 +40,8 @@ def descend(
     It stops after `most` evaluations, or when the last few steps gained less than `tolerance` of all that was gained.
     """
     energy, force = function(position)
-    energies, spent = [energy], 1
+    energies = [energy]
+    spent = 1
     history: deque[tuple[NDArray, NDArray, float]] = deque(maxlen=_MEMORY)
     while spent < most and np.isfinite(energy):
         step = _direction(force, history)
@@ -55,7 +57,9 @@ def descend(
         change = force - new_force
         if (product := float(step @ change)) > 1e-20:
             history.append((step, change, product))
-        position, energy, force = moved, new_energy, new_force
+        position = moved
+        energy = new_energy
+        force = new_force
         energies.append(energy)
         if len(energies) > _TRACKED and energies[-1 - _TRACKED] - energy < tolerance * (energies[0] - energy):
             break

@@ -39,7 +39,10 @@ class Forces:
     """In equilibrium, the covariance of the force is the mean curvature."""
 
     def __init__(self, size: int, dense: NDArray) -> None:
-        self.dense, self.rows, self.total, self.squares = dense, list[NDArray](), np.zeros(size), np.zeros(size)
+        self.dense = dense
+        self.rows = list[NDArray]()
+        self.total = np.zeros(size)
+        self.squares = np.zeros(size)
 
     def add(self, forces: list[NDArray]) -> None:
         stacked = forces[0].__array_namespace__().stack(forces)
@@ -48,7 +51,8 @@ class Forces:
         self.squares += np.asarray((stacked * stacked).sum(axis=0))
 
     def mass(self, floor: NDArray, xp: Any) -> Mass:
-        count, rows = len(self.rows), np.array(self.rows, dtype=float)
+        count = len(self.rows)
+        rows = np.array(self.rows, dtype=float)
         variance = np.maximum(self.squares / count - (self.total / count) ** 2, 0)
         rows -= rows.mean(axis=0)
         # Few forces leave directions unseen, which must not come out light.
@@ -77,7 +81,9 @@ class Hamiltonian:
         tune: int,
         rng: np.random.Generator,
     ) -> None:
-        self.space, self.leaps, self.rng = Subspace(stage, values, units), leaps, rng
+        self.space = Subspace(stage, values, units)
+        self.leaps = leaps
+        self.rng = rng
         spreads = {name: stage.spreads[name][leading(unit.shape)] for name, unit in units.items()}
         # A group is at least as stiff as its prior.
         self.floor = np.concatenate(
@@ -88,7 +94,8 @@ class Hamiltonian:
         self.mass = Mass(np.ones(self.space.size), self.dense, np.eye(len(self.dense)), stage.xp)
         self.forces = Forces(self.space.size, self.dense)
         self.position = self.space.zeros()
-        self.windows, self.tuned = [round(share * tune) for share in _WINDOWS], 0
+        self.windows = [round(share * tune) for share in _WINDOWS]
+        self.tuned = 0
         self._restart_step(0.5 * self.space.size**-0.25)
         self.retarget(stage)
 
@@ -114,7 +121,9 @@ class Hamiltonian:
         step = np.float32(self.step.current(tune) * self.rng.uniform(0.8, 1.2))
         momentum = self.space.stage.xp.asarray(self.rng.standard_normal(self.space.size, np.float32))
         before = self.energy + _kinetic(momentum)
-        position, push, forces = self.position.copy(), step * self.mass.whitened(self.force), []
+        position = self.position.copy()
+        push = step * self.mass.whitened(self.force)
+        forces = []
         momentum += push / 2
         for _ in range(self.rng.integers(-(-self.leaps // 2), self.leaps + 1)):
             position += step * self.mass.velocity(momentum)
@@ -126,7 +135,9 @@ class Hamiltonian:
         error = np.nan_to_num(energy + _kinetic(momentum - push / 2) - before, nan=np.inf)
         acceptance = float(np.exp(-self.energy_weight * np.clip(error, 0, _HOPELESS)))
         if self.rng.random() < acceptance:
-            self.position, self.energy, self.force = position, energy, force
+            self.position = position
+            self.energy = energy
+            self.force = force
             if tune:
                 self.forces.add(forces)
         if tune:

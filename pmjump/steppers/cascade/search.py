@@ -13,7 +13,9 @@ from pmjump.steppers.cascade.target import Point, Stage, Subspace, Target
 # A group is left when four steps gain less than this share of its gain so far.
 _TOLERANCE = 0.002
 # Evaluations that each start gets in the heats, and that the best few get in the final.
-_HEAT, _FINAL, _FINALISTS = 5, 12, 3
+_HEAT = 5
+_FINAL = 12
+_FINALISTS = 3
 _ENTRY = 8
 # In nats. A group that promises less waits for a finer scale.
 _LEAST_PROMISE = 0.05
@@ -26,7 +28,9 @@ class Search:
     """One search. `values` holds the best so far, and `route` a row for each module passed."""
 
     def __init__(self, target: Target, point: Mapping[str, NDArray], steps: int) -> None:
-        self.target, self.point, self.steps = target, dict(point), steps
+        self.target = target
+        self.point = dict(point)
+        self.steps = steps
         self.values: Point = {name: point[name] for name in target.names}
         # A group's variance has no mode worth finding: it would shrink to nothing along with the group.
         searched = [name for name in target.names if name not in target.hyperparameters]
@@ -35,7 +39,10 @@ class Search:
         self.stiffness: dict[str, float] = {}
         self.route: list[dict[str, Any]] = []
         self.stage: Stage
-        self.scale, self.energy, self.spent, self.began = 1.0, np.inf, 0, time.process_time()
+        self.scale = 1.0
+        self.energy = np.inf
+        self.spent = 0
+        self.began = time.process_time()
 
     def run(self, scales: Iterable[float], order: Sequence[str] | None = None, starts: Sequence[Point] = ()) -> None:
         """Pass through `scales`; it can be called again with finer ones, after the model's data have changed.
@@ -101,7 +108,9 @@ class Search:
     def _record(self, module: str, energy: float, values: Point) -> None:
         row = {"scale": self.scale, "module": module, "evaluations": self.spent, "gain": self.energy - energy}
         self.route.append(row | {"logp": -energy, "seconds": time.process_time() - self.began})
-        self.energy, self.values, self.spent = energy, values, 0
+        self.energy = energy
+        self.values = values
+        self.spent = 0
 
     def _descend(self, module: str, names: Sequence[str], most: int) -> None:
         self._record(module, *(self._minimum(self.values, names, most) if names else (self.energy, self.values)))
@@ -118,7 +127,8 @@ class Search:
 
     def _race(self, offered: Sequence[Point]) -> None:
         """Look ahead from the starts that the rigid groups offer, and keep the one that gets furthest."""
-        starts, rigid = [self.values | start for start in ({}, *offered)], []
+        starts = [self.values | start for start in ({}, *offered)]
+        rigid = []
         for name in self.waiting:
             if restarts := (action := self.target.actions[name]).restarts:
                 rigid.append(name)
@@ -127,7 +137,8 @@ class Search:
         if rigid:
             heats = sorted((self._minimum(start, rigid, _HEAT) for start in starts), key=lambda result: result[0])
             finals = [self._minimum(values, rigid, _FINAL) for _, values in heats[:_FINALISTS]]
-            self.waiting, self.entered = [name for name in self.waiting if name not in rigid], self.entered + rigid
+            self.waiting = [name for name in self.waiting if name not in rigid]
+            self.entered = self.entered + rigid
             self._record(" + ".join(rigid), *min(finals, key=lambda result: result[0]))
 
     def _look_ahead(self) -> None:

@@ -91,8 +91,12 @@ class Cascade(BlockedStep):
             raise ValueError(f"order must name each of the groups {list(self.target.actions)}, not {self.order}.")
         choices = [rv for rv in model.free_RVs if isinstance(rv.owner.op, CategoricalRV) and rv.ndim == 0]
         self.choices = {rv.name: int(evaluate([rv.owner.inputs[-1].shape[-1]])[0]) for rv in choices}
-        self.steps, self.leaps, self.searches = steps, leaps, search
-        self.rng, self.tune, self.tuning_draws = get_random_generator(rng), True, 0
+        self.steps = steps
+        self.leaps = leaps
+        self.searches = search
+        self.rng = get_random_generator(rng)
+        self.tune = True
+        self.tuning_draws = 0
         self.chain: Hamiltonian | None = None
         self.description = repr((self.name, self.order, steps, leaps, search))
         if search:
@@ -113,7 +117,9 @@ class Cascade(BlockedStep):
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
-        self.tune, self.tuning_draws, self.chain = tune > 0, tune, None
+        self.tune = tune > 0
+        self.tuning_draws = tune
+        self.chain = None
 
     def _new_chain(
         self, point: Mapping[str, NDArray], tune: int, rng: np.random.Generator, scale: float = 1, finest: float = 1

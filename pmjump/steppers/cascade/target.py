@@ -28,7 +28,8 @@ def leading(shape: Sequence[int]) -> tuple[Any, ...]:
 
 def resized(modes: NDArray, shape: Sequence[int]) -> NDArray:
     """A copy, cut or padded with zeros."""
-    result, shared = np.zeros(shape), leading(np.minimum(shape, np.shape(modes)).tolist())
+    result = np.zeros(shape)
+    shared = leading(np.minimum(shape, np.shape(modes)).tolist())
     result[shared] = np.asarray(modes)[shared]
     return result
 
@@ -39,7 +40,8 @@ class ScaledFunction:
     def __init__(
         self, variables: Sequence[Any], outputs: Sequence[Any], others: Sequence[Any] = (), mode: Any = None
     ) -> None:
-        self.names, self.other_names = [v.name for v in variables], [v.name for v in others]
+        self.names = [v.name for v in variables]
+        self.other_names = [v.name for v in others]
         fixed = frontier(outputs, dependents(outputs, variables))
         stand_ins = [variable.type() for variable in fixed]
         inner = substitute(outputs, dict(zip(fixed, stand_ins, strict=True)))
@@ -72,7 +74,8 @@ class Target:
         # Each term comes with its own copy of the deformation.
         logp = rewrite_graph(model.logp(), include=["merge"])
         self.compiled = ScaledFunction(variables, [logp, *pt.grad(logp, variables)], others, mode)
-        self.names, self.all_names = self.compiled.names, [value.name for value in model.value_vars]
+        self.names = self.compiled.names
+        self.all_names = [value.name for value in model.value_vars]
         rvs = {value.name: model.values_to_rvs[value] for value in variables}
         self.actions = {name: action for name, rv in rvs.items() if (action := action_of(rv))}
         priors = model.replace_rvs_by_values([rvs[name].owner.inputs[3] for name in self.actions])
@@ -117,11 +120,13 @@ class Subspace:
     """The leading modes of some variables, as one single-precision vector of steps from `values` in `units`."""
 
     def __init__(self, stage: Stage, values: Point, units: Point) -> None:
-        self.stage, self.units = stage, {name: stage.xp.asarray(unit) for name, unit in units.items()}
+        self.stage = stage
+        self.units = {name: stage.xp.asarray(unit) for name, unit in units.items()}
         self.origin = {name: stage.xp.array(values[name][leading(unit.shape)]) for name, unit in units.items()}
         self.values = {name: stage.xp.array(value) for name, value in values.items()}
         ends = np.cumsum([0, *(unit.size for unit in units.values())]).tolist()
-        self.spans, self.size = dict(zip(units, map(slice, ends, ends[1:]), strict=True)), ends[-1]
+        self.spans = dict(zip(units, map(slice, ends, ends[1:]), strict=True))
+        self.size = ends[-1]
 
     def zeros(self) -> NDArray:
         return self.stage.xp.zeros(self.size, np.float32)

@@ -18,7 +18,8 @@ from pmjump.steppers.loop.tree import draw_from_tree, log_tree_density
 
 @compiled
 def log_add(one: float, other: float) -> float:
-    larger, smaller = max(one, other), min(one, other)
+    larger = max(one, other)
+    smaller = min(one, other)
     return larger + math.log1p(math.exp(smaller - larger)) if smaller > -math.inf else larger
 
 
@@ -47,7 +48,8 @@ def _draw_newborn(chain: Chain, member: int) -> bool:
 
 @compiled
 def _log_birth_density(chain: Chain, member: int) -> float:
-    coordinates, total = at(chain.coordinates, member), -math.inf
+    coordinates = at(chain.coordinates, member)
+    total = -math.inf
     if chain.tree_share:
         total = math.log(chain.tree_share) + log_tree_density(chain, chain.births, coordinates)
     if chain.prior_share:
@@ -73,9 +75,12 @@ def _add_tries(chain: Chain, log_total: float, without: float, tries: int) -> fl
         if _draw_newborn(chain, candidate):
             gain = _score_alone(chain, candidate, 0) - without
             log_weight = gain - _log_birth_density(chain, candidate)
-            is_first, log_total = log_total == -math.inf, log_add(log_total, log_weight)
+            is_first = log_total == -math.inf
+            log_total = log_add(log_total, log_weight)
             if is_first or chain.rng.random() < math.exp(log_weight - log_total):
-                kept, chain.added[0], chain.gain = 1 - kept, candidate, gain
+                kept = 1 - kept
+                chain.added[0] = candidate
+                chain.gain = gain
     return log_total
 
 
@@ -85,7 +90,8 @@ def _refine(chain: Chain, start: int, without: float, upwards: bool) -> float:
 
     The object where the walk ends is left in `chain.added`, and its gain in `chain.gain`.
     """
-    walker, stages = at(chain.trial_ids, 0), chain.refinements + 1
+    walker = at(chain.trial_ids, 0)
+    stages = chain.refinements + 1
     walker[0] = spare(chain, 2)
     copy(at(chain.coordinates, walker[0]), at(chain.coordinates, start), chain.dimension)
     build(chain, walker[0])
@@ -97,15 +103,18 @@ def _refine(chain: Chain, start: int, without: float, upwards: bool) -> float:
         power = (stage if upwards else stages - stage) / stages
         log_way_back = langevin_step(chain, walker, 1, draw_step(chain, LANGEVIN))
         if log_way_back > REJECTED:
-            new_gain, new_proposal = chain.gain - without, _log_birth_density(chain, chain.added[0])
+            new_gain = chain.gain - without
+            new_proposal = _log_birth_density(chain, chain.added[0])
             log_ratio = power * (new_gain - gain) + (1 - power) * (new_proposal - log_proposal) + log_way_back
             if -chain.rng.standard_exponential() < log_ratio:
                 copy(at(chain.coordinates, walker[0]), at(chain.coordinates, chain.added[0]), chain.dimension)
                 build(chain, walker[0])
-                gain, log_proposal = new_gain, new_proposal
+                gain = new_gain
+                log_proposal = new_proposal
                 chain.forward, chain.reverse = chain.reverse, chain.forward
         log_weight += (gain - log_proposal) / stages
-    chain.added[0], chain.gain = walker[0], gain
+    chain.added[0] = walker[0]
+    chain.gain = gain
     return log_weight
 
 
@@ -137,7 +146,8 @@ def death(chain: Chain) -> float:
         log_weight = _refine(chain, victim, without, False)
     else:
         log_weight = _add_tries(chain, current - without - _log_birth_density(chain, victim), without, chain.tries - 1)
-    chain.added_size, chain.gain = 0, without - current
+    chain.added_size = 0
+    chain.gain = without - current
     log_ratio = log_weight - math.log(chain.tries)
     note_jump(chain, chain.born, victim)
     return -log_ratio

@@ -82,9 +82,11 @@ def dot(one: Pointer, other: Pointer, size: int) -> float:
 @compiled
 def log_product(factors: Pointer, size: int) -> float:
     """The sum of logarithms, at the cost of about one."""
-    total, product = 0.0, 1.0
+    total = 0.0
+    product = 1.0
     for i in range(size):
         product *= factors[i]
         if not 1e-100 < product < 1e100:
-            total, product = total + math.log(product), 1.0
+            total = total + math.log(product)
+            product = 1.0
     return total + math.log(product)

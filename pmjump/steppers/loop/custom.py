@@ -16,7 +16,9 @@ from pmjump.steppers.loop.struct import at
 
 @compiled
 def custom_jump(chain: Chain, direction: int) -> float:
-    piece, taken, given = chain.custom[direction, 0], chain.custom[direction, 1], chain.custom[direction, 2]
+    piece = chain.custom[direction, 0]
+    taken = chain.custom[direction, 1]
+    given = chain.custom[direction, 2]
     if taken > chain.count or not may_have(chain, chain.count - taken + given):
         return NO_MOVE
     inputs = at(chain.whitened, 0)

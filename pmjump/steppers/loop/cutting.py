@@ -25,8 +25,10 @@ _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 @compiled
 def _around(chain: Chain, guess: int, member: int, draw: bool) -> float:
     """The log density of `member`, drawn first if asked, under the prior updated by the noisy `guess`."""
-    precision, middle = at(chain.extent, 0), at(chain.coordinates, guess)
-    coordinates, total = at(chain.coordinates, member), 0.0
+    precision = at(chain.extent, 0)
+    middle = at(chain.coordinates, guess)
+    coordinates = at(chain.coordinates, member)
+    total = 0.0
     for axis in range(chain.dimension):
         if not math.isfinite(middle[axis]) or (axis >= chain.free and not draw and coordinates[axis] != middle[axis]):
             return REJECTED
@@ -87,7 +89,10 @@ def _log_pair_odds(chain: Chain, children: Pointer, count: int) -> float:
     """The odds of choosing to merge the children, in this order, against a split among `count`."""
     if chain.pair and not boxes_meet(at(chain.grid.boxes, children[0]), at(chain.grid.boxes, children[1])):
         return REJECTED
-    first, second, one, other = spare(chain, 2), spare(chain, 3), children[0], children[1]
+    first = spare(chain, 2)
+    second = spare(chain, 3)
+    one = children[0]
+    other = children[1]
     straight = _around(chain, first, one, False) + _around(chain, second, other, False)
     crossed = _around(chain, second, one, False) + _around(chain, first, other, False)
     return math.log(2 * count / (1 + _neighbours(chain, one))) - log_add(straight, crossed)
@@ -95,7 +100,9 @@ def _log_pair_odds(chain: Chain, children: Pointer, count: int) -> float:
 
 @compiled
 def split_by_cut(chain: Chain) -> float:
-    parent, added, cut = lift_one(chain), at(chain.added, 0), at(chain.whitened, 0)
+    parent = lift_one(chain)
+    added = at(chain.added, 0)
+    cut = at(chain.whitened, 0)
     for axis in range(CUT_SIZE):
         cut[axis] = chain.rng.standard_normal()
     _guess_children(chain, parent, cut)
@@ -115,7 +122,8 @@ def split_by_cut(chain: Chain) -> float:
 
 @compiled
 def merge_at_seam(chain: Chain) -> float:
-    lifted, cut = at(chain.lifted, 0), at(chain.whitened, 0)
+    lifted = at(chain.lifted, 0)
+    cut = at(chain.whitened, 0)
     choices = _neighbours(chain, lift_one(chain))
     if choices == 0:
         return NO_MOVE

@@ -39,7 +39,8 @@ def spare(chain: Chain, position: int) -> int:
 @compiled
 def describe(chain: Chain, member: int) -> None:
     """Evaluate what an object's coordinates imply on their own."""
-    facts, weights = at(chain.facts, member), at(chain.weights, 0)
+    facts = at(chain.facts, member)
+    weights = at(chain.weights, 0)
     call(chain, chain.single, at(chain.coordinates, member), weights, (0, 0), facts, chain.facts.shape[1])
     facts[WEIGHTED] = floored(facts[WEIGHTED])
     if chain.pair:
@@ -81,7 +82,8 @@ def set_marks(chain: Chain, member: int, marks: Pointer) -> None:
 @compiled
 def lift(chain: Chain, size: int) -> None:
     """Lift `chain.lifted[:size]`."""
-    chain.lifted_size, chain.scored_size = size, _NOTHING_SCORED
+    chain.lifted_size = size
+    chain.scored_size = _NOTHING_SCORED
 
 
 @compiled
@@ -93,9 +95,11 @@ def _interact(chain: Chain, one: int, other: int, gradient: Pointer) -> float:
 
 @compiled
 def score_pairs(chain: Chain, members: Pointer, size: int) -> float:
-    grid, total = chain.grid, 0.0
+    grid = chain.grid
+    total = 0.0
     for position in range(size):
-        member, gradient = members[position], at(chain.mark_gradient, position)
+        member = members[position]
+        gradient = at(chain.mark_gradient, position)
         for neighbour in range(near(chain, grid, member)):
             total += _interact(chain, member, grid.found[neighbour], gradient)
         for other in range(size):
@@ -114,7 +118,8 @@ def score_whole(chain: Chain, members: Pointer, size: int, movable: int) -> floa
             copy(at(chain.objects, rows), marks_of(chain, member), chain.width)
             rows += 1
     piece = chain.whole_gradient if movable else chain.whole
-    objects, output = at(chain.objects, 0), at(chain.output, 0)
+    objects = at(chain.objects, 0)
+    output = at(chain.output, 0)
     call(chain, piece, objects, objects, (rows, 0), output, len(chain.output))
     add_scaled(at(chain.mark_gradient, 0), 1.0, at(output, 1), movable * chain.width)
     return floored(output[0])
@@ -123,9 +128,11 @@ def score_whole(chain: Chain, members: Pointer, size: int, movable: int) -> floa
 @compiled
 def _gather_gradient(chain: Chain, members: Pointer, movable: int) -> None:
     for position in range(movable):
-        member, gradient = members[position], at(chain.gradient, position * chain.free)
+        member = members[position]
+        gradient = at(chain.gradient, position * chain.free)
         copy(gradient, at(marks_of(chain, member), chain.width), chain.free)
-        by_marks, any_force = at(chain.mark_gradient, position), False
+        by_marks = at(chain.mark_gradient, position)
+        any_force = False
         for entry in range(chain.width if chain.pull else 0):
             any_force |= by_marks[entry] != 0
         if any_force:
@@ -154,7 +161,8 @@ def score_lifted(chain: Chain) -> float:
 @compiled
 def score(chain: Chain, members: Pointer, size: int, movable: int) -> float:
     """The score of `members` in place of the lifted objects, with derivatives by the first `movable`."""
-    total, data = _score_local(chain, members, size), 0.0
+    total = _score_local(chain, members, size)
+    data = 0.0
     if chain.whole:
         data = chain.whole_trial = score_whole(chain, members, size, movable)
     if chain.field.term:
@@ -170,15 +178,19 @@ def score(chain: Chain, members: Pointer, size: int, movable: int) -> float:
 
 @compiled
 def _move_to(chain: Chain, member: int, position: int) -> None:
-    displaced, vacated = chain.order[position], chain.place[member]
-    chain.order[position], chain.order[vacated] = member, displaced
-    chain.place[member], chain.place[displaced] = position, vacated
+    displaced = chain.order[position]
+    vacated = chain.place[member]
+    chain.order[position] = member
+    chain.order[vacated] = displaced
+    chain.place[member] = position
+    chain.place[displaced] = vacated
 
 
 @compiled
 def settle(chain: Chain) -> None:
     """Replace the lifted objects by the added ones."""
-    field, added = chain.field, at(chain.added, 0)
+    field = chain.field
+    added = at(chain.added, 0)
     scored_last = chain.scored_size == chain.added_size
     for position in range(chain.added_size):
         scored_last &= chain.scored[position] == added[position]

@@ -52,7 +52,8 @@ def fit_trusted(chain: Chain, members: Pointer, size: int, gaussian: Gaussian) -
     fit(chain, members, size, gaussian)
     if not gaussian.dense or gaussian.decrement < 10 * gaussian.size:
         return
-    excess, newton = 1.0, at(gaussian.newton, 0)
+    excess = 1.0
+    newton = at(gaussian.newton, 0)
     for position in range(size):
         extent = measure_extent(chain, members[position])
         for coordinate in range(chain.free):
@@ -100,8 +101,10 @@ def _note_standing(chain: Chain, member: int) -> None:
 @compiled
 def langevin(chain: Chain, in_group: bool) -> float:
     """Diffuse one object, alone or together with those that overlap it most."""
-    focus, lifted = lift_one(chain), at(chain.lifted, 0)
-    size, wanted = 1, 0
+    focus = lift_one(chain)
+    lifted = at(chain.lifted, 0)
+    size = 1
+    wanted = 0
     if in_group:
         wanted = 1 + pick(chain, chain.largest_group - 1)
         size += most_alike(chain, focus, lifted, 0, wanted)
@@ -127,7 +130,9 @@ def langevin(chain: Chain, in_group: bool) -> float:
 @compiled
 def walk(chain: Chain, one_coordinate: bool) -> float:
     """A symmetric random walk of one object, in all its continuous coordinates or in one."""
-    member, rng, displacement = lift_one(chain), chain.rng, at(chain.displacement, 0)
+    member = lift_one(chain)
+    rng = chain.rng
+    displacement = at(chain.displacement, 0)
     if one_coordinate:
         coordinate = pick(chain, chain.free)
         chain.tuned_step = FIRST_NUDGE_STEP + coordinate

@@ -29,14 +29,16 @@ def render(chain: Chain, member: int) -> bool:
     """Evaluate an object's patch; return whether it is finite."""
     field = chain.field
     while True:
-        patch, room = at(field.patches, field.patch_start[member]), field.patch_room[member]
+        patch = at(field.patches, field.patch_start[member])
+        room = field.patch_room[member]
         length = call(chain, field.term, at(chain.coordinates, member), patch, (0, 0), patch, room)
         if length <= room:
             break
         room = length + length // 2
         if field.patches_used + room > len(field.patches) and not request(chain, GROW_PATCHES, room):
             return False
-        field.patch_start[member], field.patch_room[member] = field.patches_used, room
+        field.patch_start[member] = field.patches_used
+        field.patch_room[member] = room
         field.patches_used += room
     if length == 0:
         return False
@@ -48,7 +50,8 @@ def render(chain: Chain, member: int) -> bool:
 @compiled
 def _stamp(target: Pointer, region: Pointer, factor: float, source: Pointer, span: Pointer) -> None:
     """Add `factor` times `source`, which covers `span`, to `target`, which covers `region`."""
-    stride, columns = int(region[3] - region[2]), int(span[3] - span[2])
+    stride = int(region[3] - region[2])
+    columns = int(span[3] - span[2])
     corner = int(span[0] - region[0]) * stride + int(span[2] - region[2])
     for row in range(int(span[1] - span[0])):
         add_scaled(at(target, corner + row * stride), factor, at(source, row * columns), columns)
@@ -83,8 +86,10 @@ def _stamp_terms(field: Field, members: Pointer, size: int, sign: float) -> None
 def _respond(chain: Chain) -> float:
     """Evaluate the likelihood of the trial total; return how far it exceeds that of the present one."""
     field = chain.field
-    region, response = at(field.region, 0), at(field.response, 0)
-    rows, columns = int(region[1] - region[0]), int(region[3] - region[2])
+    region = at(field.region, 0)
+    response = at(field.response, 0)
+    rows = int(region[1] - region[0])
+    columns = int(region[3] - region[2])
     call(chain, field.likelihood, at(field.trial, 0), region, (rows, columns), response, len(field.response))
     gain = 0.0
     for row in range(rows):
@@ -129,8 +134,12 @@ def keep_trial(field: Field) -> None:
 @compiled
 def rebuild_field(chain: Chain) -> float:
     """Add up the total afresh, which also sheds rounding error; return the log likelihood."""
-    field, region = chain.field, at(chain.field.region, 0)
-    region[0], region[1], region[2], region[3] = 0, len(field.total) // field.columns, 0, field.columns
+    field = chain.field
+    region = at(chain.field.region, 0)
+    region[0] = 0
+    region[1] = len(field.total) // field.columns
+    region[2] = 0
+    region[3] = field.columns
     clear(at(field.trial, 0), len(field.total))
     clear(at(field.log_likelihood, 0), len(field.total))
     _stamp_terms(field, at(chain.order, 0), chain.count, 1.0)
@@ -142,12 +151,17 @@ def rebuild_field(chain: Chain) -> float:
 @compiled
 def differentiate_trial(chain: Chain, members: Pointer, size: int) -> None:
     """The gradient of the trial's log likelihood by `members`, and its Gauss-Newton curvature."""
-    field, region = chain.field, at(chain.field.region, 0)
-    area, unknowns, weight = _area(region), size * chain.free, chain.weights[DATA_WEIGHT]
+    field = chain.field
+    region = at(chain.field.region, 0)
+    area = _area(region)
+    unknowns = size * chain.free
+    weight = chain.weights[DATA_WEIGHT]
     if (unknowns + 1) * area > len(field.design) and not request(chain, GROW_DESIGN, (unknowns + 1) * area):
         return
-    slope, curvature = at(field.response, area), at(field.response, 2 * area)
-    design, weighted = _layer(field, members[0], 1), at(field.design, unknowns * area)
+    slope = at(field.response, area)
+    curvature = at(field.response, 2 * area)
+    design = _layer(field, members[0], 1)
+    weighted = at(field.design, unknowns * area)
     # The derivatives of one object that fills the region already lie as they are needed.
     if size > 1 or _area(at(field.grid.boxes, members[0])) != area:
         design = at(field.design, 0)
@@ -157,7 +171,8 @@ def differentiate_trial(chain: Chain, members: Pointer, size: int) -> None:
             derivative = _layer(field, member, 1 + unknown % chain.free)
             _stamp(at(design, unknown * area), region, 1.0, derivative, at(field.grid.boxes, member))
     for unknown in range(unknowns):
-        derivative, row = at(design, unknown * area), at(field.curvature, unknown)
+        derivative = at(design, unknown * area)
+        row = at(field.curvature, unknown)
         for point in range(area):
             weighted[point] = derivative[point] * (curvature[point] if curvature[point] > 0 else 0.0)
         field.gradient[unknown] = weight * dot(slope, derivative, area)
@@ -169,7 +184,8 @@ def differentiate_trial(chain: Chain, members: Pointer, size: int) -> None:
 def measure_extent(chain: Chain, member: int) -> Pointer:
     """How far each coordinate must move to change the object's term by as much as the term itself."""
     field = chain.field
-    area, term = _area(at(field.grid.boxes, member)), _layer(field, member, 0)
+    area = _area(at(field.grid.boxes, member))
+    term = _layer(field, member, 0)
     energy = dot(term, term, area)
     for coordinate in range(chain.free):
         derivative = _layer(field, member, 1 + coordinate)
@@ -181,10 +197,12 @@ def measure_extent(chain: Chain, member: int) -> Pointer:
 @compiled
 def _likeness(field: Field, one: int, other: int) -> float:
     """The absolute cosine between two objects' terms."""
-    first, second = at(field.grid.boxes, one), at(field.grid.boxes, other)
+    first = at(field.grid.boxes, one)
+    second = at(field.grid.boxes, other)
     left = max(first[2], second[2])
     columns = int(min(first[3], second[3]) - left)
-    first_term, second_term = _layer(field, one, 0), _layer(field, other, 0)
+    first_term = _layer(field, one, 0)
+    second_term = _layer(field, other, 0)
     shared = 0.0
     for row in range(int(max(first[0], second[0])), int(min(first[1], second[1]))):
         first_start = int((row - first[0]) * (first[3] - first[2]) + left - first[2])
@@ -201,7 +219,8 @@ def _likeness(field: Field, one: int, other: int) -> float:
 @compiled
 def most_alike(chain: Chain, focus: int, extra: Pointer, extra_size: int, wanted: int) -> int:
     """Put in `chain.partners` up to `wanted` objects most like `focus`, from the unlifted ones and `extra`."""
-    field, found = chain.field, at(chain.field.grid.found, 0)
+    field = chain.field
+    found = at(chain.field.grid.found, 0)
     candidates = near(chain, field.grid, focus)
     for position in range(extra_size):
         found[candidates + position] = extra[position]
@@ -209,13 +228,16 @@ def most_alike(chain: Chain, focus: int, extra: Pointer, extra_size: int, wanted
     for position in range(candidates):
         field.likeness[position] = 0.0 if found[position] == focus else _likeness(field, focus, found[position])
     for size in range(wanted):
-        best, best_likeness = -1, _LEAST_LIKENESS
+        best = -1
+        best_likeness = _LEAST_LIKENESS
         for position in range(candidates):
             if field.likeness[position] > best_likeness:
-                best, best_likeness = position, field.likeness[position]
+                best = position
+                best_likeness = field.likeness[position]
         if best < 0:
             return size
-        chain.partners[size], field.likeness[best] = found[best], 0.0
+        chain.partners[size] = found[best]
+        field.likeness[best] = 0.0
     return wanted
 
 

@@ -17,12 +17,16 @@ _SEARCH_SLACK = 20.0
 
 @compiled
 def learned_precision(chain: Chain, member: int, out: Pointer) -> None:
-    metric, last = chain.metric, len(chain.metric.precision) - 1
+    metric = chain.metric
+    last = len(chain.metric.precision) - 1
     position = (chain.coordinates[member, metric.feature] - metric.first_knot) / metric.knot_spacing
     position = min(max(position, 0.0), float(last))
     knot = min(int(position), last - 1)
-    below, above, share = at(metric.precision, knot), at(metric.precision, knot + 1), position - knot
-    of_prior, of_data = chain.weights[PRIOR_WEIGHT], chain.weights[DATA_WEIGHT]
+    below = at(metric.precision, knot)
+    above = at(metric.precision, knot + 1)
+    share = position - knot
+    of_prior = chain.weights[PRIOR_WEIGHT]
+    of_data = chain.weights[DATA_WEIGHT]
     for coordinate in range(chain.free):
         out[coordinate] = of_data * (below[coordinate] + share * (above[coordinate] - below[coordinate]))
     # Heat widens what the data fix, but not the prior.
@@ -34,7 +38,8 @@ def learned_precision(chain: Chain, member: int, out: Pointer) -> None:
 def _factorise(chain: Chain, gaussian: Gaussian) -> bool:
     """Cholesky's factor of the field's curvature plus the diagonal."""
     for row in range(gaussian.size):
-        factor, curvature = at(gaussian.factor, row), at(chain.field.curvature, row)
+        factor = at(gaussian.factor, row)
+        curvature = at(chain.field.curvature, row)
         for column in range(row + 1):
             other = at(gaussian.factor, column)
             rest = curvature[column]
@@ -68,7 +73,8 @@ def unwhiten(gaussian: Gaussian, vector: Pointer) -> None:
 def fit(chain: Chain, members: Pointer, size: int, gaussian: Gaussian) -> None:
     """Fit `gaussian` to the derivatives that `score` has just left for `members`."""
     unknowns = gaussian.size = size * chain.free
-    diagonal, newton = at(gaussian.diagonal, 0), at(gaussian.newton, 0)
+    diagonal = at(gaussian.diagonal, 0)
+    newton = at(gaussian.newton, 0)
     for position in range(size):
         learned_precision(chain, members[position], at(diagonal, position * chain.free))
     gaussian.dense = chain.field.term != 0 and _factorise(chain, gaussian)
@@ -94,7 +100,8 @@ def fit(chain: Chain, members: Pointer, size: int, gaussian: Gaussian) -> None:
 @compiled
 def draw(chain: Chain, gaussian: Gaussian, mean: Pointer, share: float, variance: float) -> float:
     """Draw `chain.displacement` around `share * mean`; return its squared whitened distance from there."""
-    displacement, rng = at(chain.displacement, 0), chain.rng
+    displacement = at(chain.displacement, 0)
+    rng = chain.rng
     for row in range(gaussian.size):
         displacement[row] = rng.standard_normal()
     distance = dot(displacement, displacement, gaussian.size)
@@ -108,11 +115,14 @@ def draw(chain: Chain, gaussian: Gaussian, mean: Pointer, share: float, variance
 @compiled
 def distance_back(chain: Chain, gaussian: Gaussian, mean: Pointer, share: float, variance: float) -> float:
     """The squared whitened distance from `share * mean` of the displacement that undoes the last draw."""
-    residual, whitened, diagonal = at(chain.displacement, 0), at(chain.whitened, 0), at(gaussian.diagonal, 0)
+    residual = at(chain.displacement, 0)
+    whitened = at(chain.whitened, 0)
+    diagonal = at(gaussian.diagonal, 0)
     for row in range(gaussian.size):
         whitened[row] = diagonal[row] * (residual[row] + share * mean[row])
     for row in range(gaussian.size if gaussian.dense else 0):
-        factor, entry = at(gaussian.factor, row), residual[row] + share * mean[row]
+        factor = at(gaussian.factor, row)
+        entry = residual[row] + share * mean[row]
         for column in range(row):
             whitened[column] += factor[column] * entry
     return dot(whitened, whitened, gaussian.size) / variance

@@ -29,7 +29,8 @@ def boxes_meet(one: Pointer, other: Pointer) -> bool:
 
 @compiled
 def enter(grid: Grid, member: int) -> None:
-    box, cell = at(grid.boxes, member), at(grid.cells, member)
+    box = at(grid.boxes, member)
+    cell = at(grid.cells, member)
     for axis in range(2):
         cell[axis] = _cell(grid, box[2 * axis], axis)
         grid.reach[axis] = max(grid.reach[axis], box[2 * axis + 1] - box[2 * axis])
@@ -73,9 +74,12 @@ def is_lifted(chain: Chain, member: int) -> bool:
 @compiled
 def near(chain: Chain, grid: Grid, focus: int) -> int:
     """Put in `grid.found` the objects that meet `focus` and are not lifted; return how many."""
-    box, size = at(grid.boxes, focus), 0
-    top, bottom = _cell(grid, box[0] - grid.reach[0], 0), _cell(grid, box[1], 0)
-    left, right = _cell(grid, box[2] - grid.reach[1], 1), _cell(grid, box[3], 1)
+    box = at(grid.boxes, focus)
+    size = 0
+    top = _cell(grid, box[0] - grid.reach[0], 0)
+    bottom = _cell(grid, box[1], 0)
+    left = _cell(grid, box[2] - grid.reach[1], 1)
+    right = _cell(grid, box[3], 1)
     if (bottom - top + 1) * (right - left + 1) >= chain.count:
         for position in range(chain.count):
             other = chain.order[position]

@@ -19,7 +19,8 @@ _LOG_TWO = math.log(2)
 
 @compiled
 def _draw_shift_and_scale(chain: Chain) -> tuple[Pointer, Pointer]:
-    shift, scale = at(chain.displacement, 0), at(chain.extent, 0)
+    shift = at(chain.displacement, 0)
+    scale = at(chain.extent, 0)
     for axis in range(chain.free):
         shift[axis] = -_LOG_TWO if chain.additive[axis] and chain.rng.random() < 0.5 else 0.0
         scale[axis] = chain.spread[axis] * 0.7 * math.exp(-3 * chain.rng.random() ** 2)
@@ -28,7 +29,9 @@ def _draw_shift_and_scale(chain: Chain) -> tuple[Pointer, Pointer]:
 
 @compiled
 def _separation(chain: Chain, one: int, other: int) -> float:
-    first, second, total = at(chain.coordinates, one), at(chain.coordinates, other), 0.0
+    first = at(chain.coordinates, one)
+    second = at(chain.coordinates, other)
+    total = 0.0
     for axis in range(chain.free):
         total += ((first[axis] - second[axis]) / chain.spread[axis]) ** 2
     for axis in range(chain.free, chain.dimension):
@@ -39,19 +42,22 @@ def _separation(chain: Chain, one: int, other: int) -> float:
 
 @compiled
 def _nearest(chain: Chain, focus: int) -> tuple[int, float]:
-    nearest, least = -1, math.inf
+    nearest = -1
+    least = math.inf
     for position in range(chain.count):
         other = chain.order[position]
         separation = _separation(chain, focus, other)
         if separation < least and not is_lifted(chain, other):
-            nearest, least = other, separation
+            nearest = other
+            least = separation
     return nearest, least
 
 
 @compiled
 def _log_split_factor(chain: Chain, children: Pointer, scale: Pointer, count: int) -> float:
     """The Jacobian over the offset's density, times the odds of the choices, from a scene of `count`."""
-    first, second = at(chain.coordinates, children[0]), at(chain.coordinates, children[1])
+    first = at(chain.coordinates, children[0])
+    second = at(chain.coordinates, children[1])
     total = math.log(count)
     for axis in range(chain.free):
         offset = 0.5 * (first[axis] - second[axis]) / scale[axis]
@@ -61,10 +67,13 @@ def _log_split_factor(chain: Chain, children: Pointer, scale: Pointer, count: in
 
 @compiled
 def split_in_halves(chain: Chain) -> float:
-    parent, added = at(chain.coordinates, lift_one(chain)), at(chain.added, 0)
+    parent = at(chain.coordinates, lift_one(chain))
+    added = at(chain.added, 0)
     shift, scale = _draw_shift_and_scale(chain)
-    added[0], added[1] = spare(chain, 0), spare(chain, 1)
-    first, second = at(chain.coordinates, added[0]), at(chain.coordinates, added[1])
+    added[0] = spare(chain, 0)
+    added[1] = spare(chain, 1)
+    first = at(chain.coordinates, added[0])
+    second = at(chain.coordinates, added[1])
     copy(first, parent, chain.dimension)
     copy(second, parent, chain.dimension)
     for axis in range(chain.free):
@@ -85,7 +94,8 @@ def merge_halves(chain: Chain) -> float:
     lift(chain, 2)
     shift, scale = _draw_shift_and_scale(chain)
     chain.added[0] = spare(chain, 0)
-    parent, second = at(chain.coordinates, chain.added[0]), at(chain.coordinates, lifted[1])
+    parent = at(chain.coordinates, chain.added[0])
+    second = at(chain.coordinates, lifted[1])
     copy(parent, at(chain.coordinates, lifted[0]), chain.dimension)
     for axis in range(chain.free):
         parent[axis] = 0.5 * (parent[axis] + second[axis]) - shift[axis]

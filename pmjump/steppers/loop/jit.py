@@ -34,8 +34,11 @@ class _UnfinishedLibrary(JITCodeLibrary):
 def _compile(function: Callable[..., Any], argument_types: tuple[Any, ...], allocates: bool) -> Any:
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
-    flags.nrt, flags.error_model, flags.fastmath = allocates, "numpy", FastMathOptions(FAST_MATH)
-    typing, target = cpu_target.typing_context, cpu_target.target_context
+    flags.nrt = allocates
+    flags.error_model = "numpy"
+    flags.fastmath = FastMathOptions(FAST_MATH)
+    typing = cpu_target.typing_context
+    target = cpu_target.target_context
     library = _UnfinishedLibrary(target.codegen(), function.__qualname__)
     return compiler.compile_extra(typing, target, function, argument_types, None, flags, {}, library)
 

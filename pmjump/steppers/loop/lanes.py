@@ -11,7 +11,8 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 _LANES = 8
-_FLOATS, _INDICES = ir.VectorType(ir.DoubleType(), _LANES), ir.VectorType(ir.IntType(64), _LANES)
+_FLOATS = ir.VectorType(ir.DoubleType(), _LANES)
+_INDICES = ir.VectorType(ir.IntType(64), _LANES)
 
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any, **flags: Any) -> Any:

@@ -28,7 +28,8 @@ _BESIDE_SCALE = 0.35
 @compiled
 def _fit_beside(chain: Chain, start: Pointer, size: int, child: int, gaussian: Gaussian) -> None:
     """Fit `start` by Gauss-Newton with `child` held; `gaussian.mean` is the displacement found."""
-    members, mean = at(chain.trial_ids, 0), at(gaussian.mean, 0)
+    members = at(chain.trial_ids, 0)
+    mean = at(gaussian.mean, 0)
     for position in range(size):
         members[position] = start[position]
     members[size] = child
@@ -54,7 +55,8 @@ def _redraw(chain: Chain, start: Pointer, size: int, child: int) -> float:
     if not add_displaced(chain, start, size):
         return math.nan
     if child != _NO_CHILD:
-        chain.added[size], chain.added_size = child, size + 1
+        chain.added[size] = child
+        chain.added_size = size + 1
     current = score_lifted(chain)
     chain.gain = score(chain, at(chain.added, 0), chain.added_size, 0) - current
     return there
@@ -69,9 +71,11 @@ def _log_way_back(chain: Chain, start: Pointer, size: int, child: int, there: fl
 @compiled
 def _log_child_density(chain: Chain, child: int, parents: Pointer, size: int, count: int) -> float:
     """The density of proposing `child` in the smaller scene, of `count` objects."""
-    coordinates, beside = at(chain.coordinates, child), 0.0
+    coordinates = at(chain.coordinates, child)
+    beside = 0.0
     for position in range(size):
-        parent, density = at(chain.coordinates, parents[position]), _BESIDE_SHARE / count
+        parent = at(chain.coordinates, parents[position])
+        density = _BESIDE_SHARE / count
         extent = measure_extent(chain, parents[position])
         for axis in range(chain.free):
             scale = _BESIDE_SCALE * extent[axis]
@@ -90,8 +94,11 @@ def _group_size(chain: Chain) -> int:
 
 @compiled
 def split_and_refit(chain: Chain) -> float:
-    child, parent, wanted = spare(chain, 2 * LARGEST_GROUP), _NO_CHILD, _group_size(chain)
-    coordinates, lifted = at(chain.coordinates, child), at(chain.lifted, 0)
+    child = spare(chain, 2 * LARGEST_GROUP)
+    parent = _NO_CHILD
+    wanted = _group_size(chain)
+    coordinates = at(chain.coordinates, child)
+    lifted = at(chain.lifted, 0)
     if chain.rng.random() < _BESIDE_SHARE:
         parent = chain.order[pick(chain, chain.count)]
         copy(coordinates, at(chain.coordinates, parent), chain.dimension)
@@ -103,7 +110,8 @@ def split_and_refit(chain: Chain) -> float:
     if not build(chain, child):
         return REJECTED
     lift(chain, 0)
-    size, has_parent = most_alike(chain, child, lifted, 0, wanted), parent == _NO_CHILD
+    size = most_alike(chain, child, lifted, 0, wanted)
+    has_parent = parent == _NO_CHILD
     for position in range(size):
         lifted[position] = chain.partners[position]
         has_parent |= lifted[position] == parent
@@ -121,7 +129,9 @@ def split_and_refit(chain: Chain) -> float:
 
 @compiled
 def merge_and_refit(chain: Chain) -> float:
-    child, lifted, wanted = lift_one(chain), at(chain.lifted, 0), _group_size(chain)
+    child = lift_one(chain)
+    lifted = at(chain.lifted, 0)
+    wanted = _group_size(chain)
     size = most_alike(chain, child, lifted, 0, wanted)
     if size == 0:
         return NO_MOVE
@@ -150,7 +160,9 @@ def _copy_with_types(chain: Chain, position: int, continuous: int, discrete: int
 @compiled
 def retype(chain: Chain) -> float:
     """Step one discrete mark symmetrically; half of the time, refit the continuous ones where that is possible."""
-    old, new, rng = lift_one(chain), spare(chain, 2 * LARGEST_GROUP), chain.rng
+    old = lift_one(chain)
+    new = spare(chain, 2 * LARGEST_GROUP)
+    rng = chain.rng
     axis = chain.free + pick(chain, chain.dimension - chain.free)
     copy(at(chain.coordinates, new), at(chain.coordinates, old), chain.dimension)
     stride = rng.standard_normal() * chain.spread[axis] * (1.0 if rng.random() < 0.5 else rng.random() ** 2)

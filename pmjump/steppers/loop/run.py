@@ -69,7 +69,8 @@ def _learn(chain: Chain, move: int, log_ratio: float, accepted: bool) -> None:
 @compiled
 def _attempt(chain: Chain, first: int, stop: int) -> None:
     """Make one of the moves `first` to `stop`, chosen by their odds."""
-    odds, move = chain.cumulative_odds, first
+    odds = chain.cumulative_odds
+    move = first
     choice = odds[first] + (odds[stop] - odds[first]) * chain.rng.random()
     while move < stop and odds[move + 1] <= choice:
         move += 1
@@ -99,15 +100,21 @@ def visit(chain: Chain, moves: int) -> int:
     With `jumps_per_sweep`, a move is a sweep of diffusion and then the jumps that a Poisson clock of that
     rate calls for meanwhile. The count is fixed within a sweep, so its length may follow the count.
     """
-    chain.status, kinds = FINISHED, len(chain.proposed)
+    chain.status = FINISHED
+    kinds = len(chain.proposed)
     load(chain)
     for _ in range(moves):
-        diffusions, jumps, first_jump = 0, 1, 0
+        diffusions = 0
+        jumps = 1
+        first_jump = 0
         if chain.jumps_per_sweep:
-            diffusions, jumps, first_jump = chain.count, 0, RETYPE
+            diffusions = chain.count
+            jumps = 0
+            first_jump = RETYPE
             clock = chain.rng.standard_exponential()
             while clock < chain.jumps_per_sweep:
-                jumps, clock = jumps + 1, clock + chain.rng.standard_exponential()
+                jumps = jumps + 1
+                clock = clock + chain.rng.standard_exponential()
         for attempt in range(diffusions + jumps):
             if chain.status != FINISHED:
                 return chain.status

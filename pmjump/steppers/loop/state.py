@@ -18,7 +18,11 @@ CUT_SIZE = 2
 SPARE_IDS = 2 * LARGEST_GROUP + 2
 
 # A row of `Chain.facts`: these, then the marks, then the gradient of the weighted log density.
-WEIGHTED, PRIOR, JACOBIAN, BOX, MARKS = 0, 1, 2, 3, 7
+WEIGHTED = 0
+PRIOR = 1
+JACOBIAN = 2
+BOX = 3
+MARKS = 7
 # Entries of `Chain.weights`, the powers to which parts of the density are raised.
 PRIOR_WEIGHT, JACOBIAN_WEIGHT, DATA_WEIGHT = range(3)
 # What the loop asks of Python.

@@ -42,7 +42,8 @@ class Struct:
     size_in_words: ClassVar[int]
 
     def __init_subclass__(cls) -> None:
-        fields, offset = {}, 0
+        fields = {}
+        offset = 0
         for name, hint in get_type_hints(cls, include_extras=True).items():
             if name in Struct.__annotations__:
                 continue
@@ -50,13 +51,16 @@ class Struct:
                 field_type = hint.__metadata__[0]
                 words = 5 + 2 * field_type.ndim
             elif hint is np.random.Generator:
-                field_type, words = _GENERATOR, _GENERATOR_WORDS
+                field_type = _GENERATOR
+                words = _GENERATOR_WORDS
             else:
-                field_type, words = {int: types.int64, float: types.float64}.get(hint) or hint.numba_type, 1
+                field_type = {int: types.int64, float: types.float64}.get(hint) or hint.numba_type
+                words = 1
             fields[name] = (offset, field_type)
             setattr(cls, name, _Field(name, offset, field_type))
             offset += words
-        cls.numba_type, cls.size_in_words = StructType(cls.__name__, fields), offset
+        cls.numba_type = StructType(cls.__name__, fields)
+        cls.size_in_words = offset
 
     def __init__(self, **fields: Any) -> None:
         self._words = (ctypes.c_int64 * self.size_in_words)()
@@ -69,7 +73,9 @@ class Struct:
 
 class _Field:
     def __init__(self, name: str, offset: int, field_type: types.Type) -> None:
-        self.name, self.offset, self.type = name, offset, field_type
+        self.name = name
+        self.offset = offset
+        self.type = field_type
         self.storage = {types.int64: "_words", types.float64: "_floats"}.get(field_type)
 
     def __get__(self, struct: Struct | None, owner: type) -> Any:

@@ -45,7 +45,8 @@ def _slots(chain: Chain) -> Pointer:
 @compiled
 def _follow_other_variables(chain: Chain) -> None:
     while chain.prepare:
-        point, room = at(chain.point, 0), len(chain.dynamic)
+        point = at(chain.point, 0)
+        room = len(chain.dynamic)
         length = call(chain, chain.prepare, point, point, (0, 0), at(chain.dynamic, 0), room)
         if length <= room or not request(chain, GROW_DYNAMIC, length):
             break
@@ -101,13 +102,16 @@ def load(chain: Chain) -> None:
     total += chain.weights[PRIOR_WEIGHT] * log_count_prior(chain, chain.count)
     for member in range(chain.count):
         total += chain.facts[member, WEIGHTED]
-    chain.weighted_density, chain.impossible = total, total < 1e-20 * IMPOSSIBLE
+    chain.weighted_density = total
+    chain.impossible = total < 1e-20 * IMPOSSIBLE
 
 
 @compiled
 def account(chain: Chain) -> None:
     """Recover the model's own log density from the running, weighted one."""
-    prior, jacobian, weights = log_count_prior(chain, chain.count), 0.0, chain.weights
+    prior = log_count_prior(chain, chain.count)
+    jacobian = 0.0
+    weights = chain.weights
     for position in range(chain.count):
         facts = at(chain.facts, chain.order[position])
         prior += facts[PRIOR] - facts[JACOBIAN]
@@ -121,16 +125,24 @@ def account(chain: Chain) -> None:
 
 @compiled
 def _write_header(chain: Chain) -> None:
-    header, dither = at(chain.point, chain.offset), _DITHER * chain.rng.random()
-    header[0], header[1] = chain.count + dither, chain.log_density + dither
+    header = at(chain.point, chain.offset)
+    dither = _DITHER * chain.rng.random()
+    header[0] = chain.count + dither
+    header[1] = chain.log_density + dither
     for entry in range(2, HEADER_SIZE):
         header[entry] = math.nan
     for watched in range(len(chain.watched) if chain.count else 0):
-        least, mean, greatest = math.inf, 0.0, -math.inf
+        least = math.inf
+        mean = 0.0
+        greatest = -math.inf
         for position in range(chain.count):
             value = marks_of(chain, chain.order[position])[chain.watched[watched]]
-            least, mean, greatest = min(least, value), mean + value / chain.count, max(greatest, value)
-        header[2 + 3 * watched], header[3 + 3 * watched], header[4 + 3 * watched] = least, mean, greatest
+            least = min(least, value)
+            mean = mean + value / chain.count
+            greatest = max(greatest, value)
+        header[2 + 3 * watched] = least
+        header[3 + 3 * watched] = mean
+        header[4 + 3 * watched] = greatest
 
 
 @compiled

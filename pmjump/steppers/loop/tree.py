@@ -47,7 +47,9 @@ def log_tree_density(chain: Chain, tree: Tree, coordinates: Pointer) -> float:
 
 @compiled
 def draw_from_tree(chain: Chain, tree: Tree, coordinates: Pointer) -> None:
-    target, leaf, last = chain.rng.random(), 0, len(tree.cumulative) - 1
+    target = chain.rng.random()
+    leaf = 0
+    last = len(tree.cumulative) - 1
     while leaf < last:
         middle = (leaf + last) // 2
         if tree.cumulative[middle] > target:
@@ -55,6 +57,7 @@ def draw_from_tree(chain: Chain, tree: Tree, coordinates: Pointer) -> None:
         else:
             leaf = middle + 1
     for axis in range(chain.dimension):
-        low, high = tree.low[leaf, axis], tree.high[leaf, axis]
+        low = tree.low[leaf, axis]
+        high = tree.high[leaf, axis]
         value = tree.centre[axis] + tree.scale[axis] * base_quantile(low + (high - low) * chain.rng.random())
         coordinates[axis] = value if axis < chain.free else (value + 0.5) // 1
