@@ -16,7 +16,7 @@ from benchmarks import DATA
 from pmjump.applications.micrographs.intensity import normalised
 from pmjump.applications.micrographs.scoring import f1_score, matches
 from pmjump.applications.micrographs.starts import basins
-from pmjump.distributions.evidence import log_ratios
+from pmjump.distributions.textures.log_ratios import log_ratios
 from pmjump.io.folders import images_in, required_companion, without_companions
 from pmjump.io.images import read_image, read_labels, read_probability
 

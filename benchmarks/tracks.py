@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 
 import pmjump as pj
 from benchmarks import DATA
-from pmjump.distributions.motions import body_axes
+from pmjump.distributions.tracks.motions import body_axes
 
 CUT_OFF = 0.0625
 

@@ -31,54 +31,58 @@ from .applications.resumable import sample_to_disk as sample_to_disk
 from .applications.tracks.simulation import simulate_flights as simulate_flights
 from .applications.tracks.track import Tracking as Tracking, track as track
 from .applications.workers import Workers as Workers
-from .distributions.aircraft import AIRCRAFT as AIRCRAFT, Mesh as Mesh
-from .distributions.arrays import ArraySnapshots as ArraySnapshots, SensorArray as SensorArray
-from .distributions.births import Births as Births
-from .distributions.capacity import SceneFullError as SceneFullError
-from .distributions.closed_curve import ClosedCurve as ClosedCurve
-from .distributions.deformation import Deformation as Deformation
-from .distributions.fields import (
+from .distributions.curves.closed import ClosedCurve as ClosedCurve
+from .distributions.curves.kernels.polygons import (
+    outline_area as outline_area,
+    outline_window as outline_window,
+    overlap_area as overlap_area,
+)
+from .distributions.curves.kernels.regions import coverage as coverage, region_integral as region_integral
+from .distributions.curves.kernels.ribbons import ribbon as ribbon
+from .distributions.curves.open import OpenCurve as OpenCurve
+from .distributions.curves.template import Template as Template
+from .distributions.curves.traced import TracedTemplate as TracedTemplate
+from .distributions.deformations.deformation import Deformation as Deformation
+from .distributions.deformations.fields import (
     Bend as Bend,
     Elastic as Elastic,
     Landmark as Landmark,
     LaplacianField as LaplacianField,
     Local as Local,
 )
-from .distributions.gibbs_texture import GibbsTexture as GibbsTexture
-from .distributions.groups import (
+from .distributions.deformations.groups import (
     Calibration as Calibration,
     Rotation as Rotation,
     Scaling as Scaling,
     Shear as Shear,
     Translation as Translation,
 )
-from .distributions.jumps import Jump as Jump
-from .distributions.motions import RigidBodyMotion as RigidBodyMotion, SmoothMotion as SmoothMotion
-from .distributions.network_texture import NetworkTexture as NetworkTexture
-from .distributions.open_curve import OpenCurve as OpenCurve
-from .distributions.optics import Camera as Camera, OpticalImages as OpticalImages
-from .distributions.sensors import (
+from .distributions.deformations.sensors import (
     ContrastSensor as ContrastSensor,
     GaussianSensor as GaussianSensor,
     PoissonSensor as PoissonSensor,
 )
-from .distributions.template import Template as Template
-from .distributions.textures import (
+from .distributions.scene.births import Births as Births
+from .distributions.scene.capacity import SceneFullError as SceneFullError
+from .distributions.scene.jumps import Jump as Jump
+from .distributions.textures.classical import (
     GaussianTexture as GaussianTexture,
     GivenTexture as GivenTexture,
     IndependentTexture as IndependentTexture,
     PseudolikelihoodTexture as PseudolikelihoodTexture,
     Texture as Texture,
 )
-from .distributions.traced_template import TracedTemplate as TracedTemplate
-from .distributions.track import Track as Track
-from .ops.polygons import outline_area as outline_area, outline_window as outline_window, overlap_area as overlap_area
-from .ops.regions import coverage as coverage, region_integral as region_integral
-from .ops.ribbons import ribbon as ribbon
-from .steppers.annealing import anneal as anneal
+from .distributions.textures.likelihood import GibbsTexture as GibbsTexture
+from .distributions.textures.network import NetworkTexture as NetworkTexture
+from .distributions.tracks.camera import Camera as Camera, OpticalImages as OpticalImages
+from .distributions.tracks.mesh import AIRCRAFT as AIRCRAFT, Mesh as Mesh
+from .distributions.tracks.motions import RigidBodyMotion as RigidBodyMotion, SmoothMotion as SmoothMotion
+from .distributions.tracks.sensor_array import ArraySnapshots as ArraySnapshots, SensorArray as SensorArray
+from .distributions.tracks.track import Track as Track
 from .steppers.cascade.step import Cascade as Cascade
 from .steppers.comparison import compare_samplers as compare_samplers
-from .steppers.jump_check import check_jump as check_jump
-from .steppers.step_methods import JumpDiffusion as JumpDiffusion, Langevin as Langevin
+from .steppers.jump_diffusion.annealing import anneal as anneal
+from .steppers.jump_diffusion.checks.round_trip import check_jump as check_jump
+from .steppers.jump_diffusion.step import JumpDiffusion as JumpDiffusion, Langevin as Langevin
 
 __version__: str

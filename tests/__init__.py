@@ -1,0 +1,3 @@
+from pathlib import Path
+
+STORED = Path(__file__).parent / "stored"

@@ -1,15 +1,15 @@
 """What each page's examples take for granted, such as an image or an open model."""
 
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
 import pmjump as pj
-from tests.test_micrographs import BRIGHT, SHAPES, micrograph
-from tests.test_scale import MODEL
+from tests import STORED
+from tests.applications.test_micrographs import BRIGHT, SHAPES, micrograph
+from tests.applications.test_scale import MODEL
 
 T = np.arange(200.0)
 Y = 3 * np.exp(-0.5 * ((T - 60) / 5) ** 2) + np.random.default_rng(1).normal(0, 0.5, 200)
@@ -46,7 +46,7 @@ def training(monkeypatch):
 
 
 def groups():
-    return dict.fromkeys(("control", "treated"), (Path(__file__).parent / "stored/format-1-segment.nc",))
+    return dict.fromkeys(("control", "treated"), (STORED / "format-1-segment.nc",))
 
 
 def slide():

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import ndimage, sparse
 from scipy.sparse.csgraph import connected_components
 
-from pmjump.ops.regions import covered_pixels
+from pmjump.distributions.curves.kernels.regions import covered_pixels
 
 _ROUNDS = 5
 _SEED_DRAWS = 3

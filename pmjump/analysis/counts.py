@@ -10,7 +10,7 @@ import pymc as pm
 from numpy.typing import NDArray
 
 from pmjump.analysis.draws import SceneDraws
-from pmjump.distributions.marks import require_distribution
+from pmjump.distributions.scene.marks import require_distribution
 
 _LARGEST_RHAT = 1.05
 # A chain is stuck if it never leaves a count that the others leave this often, on average.

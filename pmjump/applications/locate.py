@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage, special
 
 import pmjump as pj
-from pmjump.distributions.evidence import Remembered, log_ratios
-from pmjump.ops.regions import covered_pixels
+from pmjump.distributions.curves.kernels.regions import covered_pixels
+from pmjump.distributions.textures.log_ratios import Remembered, log_ratios
 
 _GUESSES = 8000
 _STARTS = 12

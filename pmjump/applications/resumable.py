@@ -13,13 +13,13 @@ import xarray as xr
 from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
 from pymc.util import get_default_varnames
 
-from pmjump.distributions.groups import action_of
-from pmjump.distributions.marks import Sampler
-from pmjump.distributions.scene import SceneVariable
+from pmjump.distributions.deformations.groups import action_of
+from pmjump.distributions.scene.marks import Sampler
+from pmjump.distributions.scene.scene import SceneVariable
 from pmjump.io.checkpoint import Checkpoint
 from pmjump.steppers.cascade.step import Cascade
+from pmjump.steppers.jump_diffusion.step import JumpDiffusion
 from pmjump.steppers.resuming import Draw
-from pmjump.steppers.step_methods import JumpDiffusion
 
 _PROBES = 3
 

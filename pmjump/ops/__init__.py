@@ -1,3 +1,3 @@
-"""Geometry and image kernels as PyTensor graphs and Ops. Nothing here imports PyMC."""
+"""PyTensor plumbing that serves every family. Nothing here imports PyMC."""
 
 import pmjump.ops.jax_rewrite  # noqa: F401

@@ -1,6 +1,6 @@
 """Running a graph on the host for JAX, whose arrays cannot change their length as a scene's list of objects does."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,8 +12,22 @@ from pytensor.graph import Apply, FunctionGraph, Op
 from pytensor.graph.basic import Variable
 from pytensor.link.jax.dispatch import jax_funcify
 
-import pmjump.ops.jax_lowerings  # noqa: F401
+import pmjump.ops.jax_cache  # noqa: F401
 from pmjump.ops.graphs import substitute
+
+
+def lowers(op: type) -> Callable[[Any], Any]:
+    """Decorates the JAX function that computes what `op` does."""
+
+    def register(function: Any) -> Any:
+        jax_funcify.register(op)(lambda op, **kwargs: function)
+        return function
+
+    return register
+
+
+def pullback(function: Any, position: int) -> Any:
+    return lambda *inputs: jax.vjp(function, *inputs[:-1])[1](inputs[-1])[position]
 
 
 class OnHost(Op):

@@ -1,5 +1,8 @@
 """Whenever a graph of pmjump's Ops is compiled for JAX, this makes it ready. JAX is imported only then."""
 
+from importlib import import_module
+from importlib.util import find_spec
+
 from pytensor.compile import optdb
 from pytensor.graph import FunctionGraph, Op
 from pytensor.graph.rewriting.basic import graph_rewriter
@@ -26,8 +29,10 @@ def _prepare(fgraph: FunctionGraph) -> None:
         return
     from pmjump.ops.jax_host import OnHost, jax_funcify, move_to_host
 
+    beside_kernels = sorted({kind.__module__.rpartition(".")[0] + ".jax_lowerings" for kind in own})
+    lowerings = [import_module(name) for name in beside_kernels if find_spec(name)]
     # Pickled by name with the graph, so that a chain's process imports the lowerings before it needs them.
-    fgraph.prepared_with = OnHost
+    fgraph.prepared_with = (OnHost, *lowerings)
     if all(jax_funcify.dispatch(kind) is not jax_funcify.dispatch(Op) for kind in own):
         _tidy_for_device(fgraph)
     elif not any(isinstance(variable.type, RandomType) for variable in fgraph.inputs):

@@ -9,7 +9,7 @@ import pymc as pm
 
 from pmjump.analysis.counts import convergence, count_probabilities
 from pmjump.analysis.draws import SceneDraws
-from pmjump.distributions.scene import SceneVariable
+from pmjump.distributions.scene.scene import SceneVariable
 from pmjump.steppers.switches import obstacle, switched_model
 
 

@@ -9,8 +9,8 @@ from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
-from pmjump.distributions.capacity import count_log_probabilities
-from pmjump.distributions.layout import HEADER_SIZE
+from pmjump.distributions.scene.capacity import count_log_probabilities
+from pmjump.distributions.scene.layout import HEADER_SIZE
 from pmjump.ops.graphs import substitute
 
 _MOST_SLOTS = 200

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pmjump.applications.anatomy.fitting import Fit
-from pmjump.ops.lattice import averaging, enlarged
-from pmjump.ops.separable import separable
+from pmjump.distributions.deformations.kernels.lattice import averaging, enlarged
+from pmjump.distributions.deformations.kernels.separable import separable
 
 # In compared pixels: the width of a patch, and how far a normal structure may lie from its place, in 2-D and 3-D.
 _PATCH = {2: 2.5, 3: 1.5}

@@ -12,8 +12,8 @@ from pmjump.applications.anatomy.model import AnatomyModel
 from pmjump.applications.anatomy.pair import Pair, transformed
 from pmjump.applications.anatomy.shell import within_shell
 from pmjump.applications.anatomy.variation import Variation
-from pmjump.ops.lattice import Lattice, enlarged, reduced
-from pmjump.ops.resampling import interpolate
+from pmjump.distributions.deformations.kernels.lattice import Lattice, enlarged, reduced
+from pmjump.distributions.deformations.kernels.resampling import interpolate
 from pmjump.steppers.cascade.search import Search
 
 _JUDGED_AT_SCALE = 4.0

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from pmjump.ops.resampling import interpolate
+from pmjump.distributions.deformations.kernels.resampling import interpolate
 
 # Of the map's mean Jacobian. Clear of zero, so that rounding in a file cannot fold it.
 _LEAST_JACOBIAN = 0.01

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from pmjump.applications.anatomy.pair import Pair
 from pmjump.applications.anatomy.variation import Variation
-from pmjump.distributions.deformation import Deformation
-from pmjump.distributions.fields import LaplacianField
-from pmjump.distributions.grid import Grid
-from pmjump.distributions.groups import Calibration, Rotation, Scaling, Shear, Translation
-from pmjump.distributions.sensors import ContrastSensor
+from pmjump.distributions.deformations.deformation import Deformation
+from pmjump.distributions.deformations.fields import LaplacianField
+from pmjump.distributions.deformations.grid import Grid
+from pmjump.distributions.deformations.groups import Calibration, Rotation, Scaling, Shear, Translation
+from pmjump.distributions.deformations.sensors import ContrastSensor
 from pmjump.steppers.backends import Backend, compile_kwargs
 from pmjump.steppers.cascade.step import Cascade
 from pmjump.steppers.cascade.target import Point, at_any_scale, resized

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pmjump.applications.memory import require_memory
+from pmjump.distributions.deformations.kernels.lattice import Lattice
 from pmjump.io.formats import MOST_CHANNELS
 from pmjump.io.scans import LARGEST_SCAN
-from pmjump.ops.lattice import Lattice
 
 _MOST_LABELS = 4096
 _SAMPLE = 10_000

@@ -15,7 +15,7 @@ from pmjump.applications.anatomy.fitting import Fit
 from pmjump.applications.anatomy.pair import transformed
 from pmjump.applications.anatomy.spread import Spread
 from pmjump.applications.anatomy.volumes import volume_table
-from pmjump.ops.lattice import enlarged
+from pmjump.distributions.deformations.kernels.lattice import enlarged
 
 _AGREEING = 1.1
 # Two stains, or two contrasts, leave about half of the variance unexplained.

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from pmjump.ops.lattice import Lattice, enlarged, reduced
+from pmjump.distributions.deformations.kernels.lattice import Lattice, enlarged, reduced
 
 _MOST_ACROSS = {2: 256, 3: 96}
 # Tried in turn: thresholds as shares of the interior's brightness, and half-widths of the bridges to cut as shares

@@ -15,8 +15,8 @@ from pmjump.applications.anatomy.tally import Tally
 from pmjump.applications.anatomy.unresolved import unresolved_error
 from pmjump.applications.chains import by_chain, kept_draws, stored_tree
 from pmjump.applications.progress import Progress
+from pmjump.distributions.deformations.kernels.lattice import enlarged
 from pmjump.io.checkpoint import Checkpoint
-from pmjump.ops.lattice import enlarged
 from pmjump.steppers.cascade.search import Search
 from pmjump.steppers.cascade.target import Point, leading
 

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pmjump.applications.anatomy.fitting import Fit
-from pmjump.ops.lattice import averaging, enlarged
-from pmjump.ops.separable import separable
+from pmjump.distributions.deformations.kernels.lattice import averaging, enlarged
+from pmjump.distributions.deformations.kernels.separable import separable
 
 _WINDOW = 1.5
 _NOISE = 0.03

@@ -13,7 +13,7 @@ from scipy import ndimage, optimize, special, stats
 
 from pmjump.analysis.consensus import Consensus
 from pmjump.applications.micrographs.scoring import f1_score, matches
-from pmjump.ops.polygons import outline_area, shifted
+from pmjump.distributions.curves.kernels.polygons import outline_area, shifted
 
 INTERVAL = 0.9
 _WEIGHT_DEVIATIONS = np.array([2.0, 0.4, 2.0, 1.0, 1.0, 1.0, 0.7, 0.7])

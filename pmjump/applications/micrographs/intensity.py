@@ -5,8 +5,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 from skimage.transform import resize, resize_local_mean
 
-from pmjump.distributions.evidence import require_image
-from pmjump.distributions.textures import require_probabilities
+from pmjump.distributions.textures.classical import require_probabilities
+from pmjump.distributions.textures.log_ratios import require_image
 from pmjump.io.formats import MOST_CHANNELS
 
 # A scale that differs by less than this is left alone.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from numpy.typing import NDArray
 
 from pmjump.applications.progress import Progress
-from pmjump.distributions.network_texture import NetworkTexture, NetworkTraining
+from pmjump.distributions.textures.network import NetworkTexture, NetworkTraining
 from pmjump.io.checkpoint import Checkpoint
 
 _SECONDS_BETWEEN_SAVES = 5.0

@@ -8,8 +8,8 @@ from scipy import stats
 from pmjump.analysis.consensus import Consensus
 from pmjump.applications.micrographs.calibration import INTERVAL, Verdict
 from pmjump.applications.micrographs.starts import on_frame
-from pmjump.ops.polygons import shifted
-from pmjump.ops.regions import covered_pixels
+from pmjump.distributions.curves.kernels.polygons import shifted
+from pmjump.distributions.curves.kernels.regions import covered_pixels
 
 _FERET_DIRECTIONS = 32
 _POWERS_OF_LENGTH = {"area": 2, "perimeter": 1, "feret_diameter": 1}

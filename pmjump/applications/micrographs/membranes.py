@@ -18,7 +18,7 @@ from pmjump.applications.micrographs.lessons import Lessons
 from pmjump.applications.micrographs.model import training_settings
 from pmjump.applications.micrographs.skeleton import branches, centre_lines
 from pmjump.applications.progress import Progress, silent
-from pmjump.distributions.network_texture import DEFAULT_STEPS, NetworkTraining
+from pmjump.distributions.textures.network import DEFAULT_STEPS, NetworkTraining
 from pmjump.io.archive import read_archive, write_archive
 from pmjump.io.record import checkpoint_for, digest_of_arrays
 

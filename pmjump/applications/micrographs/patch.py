@@ -15,7 +15,7 @@ from pmjump.applications.micrographs.model import MicrographModel
 from pmjump.applications.micrographs.sampling import LEAST_AREA, Effort
 from pmjump.applications.micrographs.unlabelled import infer_model
 from pmjump.applications.progress import Progress, silent
-from pmjump.ops.polygons import shifted
+from pmjump.distributions.curves.kernels.polygons import shifted
 from pmjump.steppers.backends import Backend
 
 

@@ -6,9 +6,9 @@ from scipy import ndimage
 from skimage.morphology import h_maxima
 from skimage.segmentation import watershed
 
-from pmjump.distributions.evidence import between_objects
-from pmjump.distributions.template import trace_labels, traced
-from pmjump.ops.polygons import are_simple
+from pmjump.distributions.curves.kernels.polygons import are_simple
+from pmjump.distributions.curves.template import trace_labels, traced
+from pmjump.distributions.textures.log_ratios import between_objects
 
 _LEAST_AREA = 8
 

@@ -16,8 +16,8 @@ from pmjump.applications.micrographs.sampling import SceneSampler
 from pmjump.applications.micrographs.training_set import Tile, TrainingSet
 from pmjump.applications.micrographs.weighing import Weighing
 from pmjump.applications.progress import Progress, silent
-from pmjump.distributions.network_texture import DEFAULT_STEPS, NetworkTraining
-from pmjump.distributions.template import trace_labels
+from pmjump.distributions.curves.template import trace_labels
+from pmjump.distributions.textures.network import DEFAULT_STEPS, NetworkTraining
 from pmjump.io.record import checkpoint_for
 
 _HELD_BACK = 0.3

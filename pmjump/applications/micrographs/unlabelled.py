@@ -20,7 +20,7 @@ from pmjump.applications.micrographs.intensity import without_hot_pixels, zoomed
 from pmjump.applications.micrographs.model import MicrographModel
 from pmjump.applications.micrographs.sampling import SceneSampler, Weighting
 from pmjump.applications.micrographs.starts import without_specks
-from pmjump.distributions.evidence import with_gulfs
+from pmjump.distributions.textures.log_ratios import with_gulfs
 from pmjump.steppers.backends import Backend
 
 _ROUNDS = 3

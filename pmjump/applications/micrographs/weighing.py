@@ -12,7 +12,7 @@ from pmjump.applications.micrographs.calibration import Calibration, Example, ca
 from pmjump.applications.micrographs.sampling import LEAST_AREA, Draws, Effort, SceneSampler, Weighting
 from pmjump.applications.micrographs.training_set import Tile
 from pmjump.applications.progress import Progress
-from pmjump.ops.polygons import shifted
+from pmjump.distributions.curves.kernels.polygons import shifted
 
 # The log likelihood that a typical object gains, where the search for the temperature starts.
 _TYPICAL_GAIN = 150.0

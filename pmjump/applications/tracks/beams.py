@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from pmjump.distributions.arrays import SensorArray
-from pmjump.distributions.motions import SmoothMotion
+from pmjump.distributions.tracks.motions import SmoothMotion
+from pmjump.distributions.tracks.sensor_array import SensorArray
 
 _CELLS_IN_A_BEAM = 3
 _MOST_CELLS = 160

@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import NDArray
 
-from pmjump.distributions.track import Track
+from pmjump.distributions.tracks.track import Track
 
 # Tracks meet if they come within this many beamwidths, at most this many steps beyond their lives.
 _NEAR = 1.5

@@ -10,9 +10,9 @@ import pandas as pd
 from pmjump.applications.progress import Progress, silent
 from pmjump.applications.tracks.pictures import write_picture
 from pmjump.applications.tracks.track import track
-from pmjump.distributions.aircraft import AIRCRAFT, Mesh
-from pmjump.distributions.motions import SmoothMotion
-from pmjump.distributions.optics import Camera
+from pmjump.distributions.tracks.camera import Camera
+from pmjump.distributions.tracks.mesh import AIRCRAFT, Mesh
+from pmjump.distributions.tracks.motions import SmoothMotion
 from pmjump.io.netcdf import write_tree
 from pmjump.io.record import RunFolder, digest_of_arrays
 from pmjump.io.tables import write_table

@@ -8,10 +8,10 @@ import pymc as pm
 from numpy.typing import NDArray
 
 from pmjump._scene import Scene
-from pmjump.distributions.arrays import ArraySnapshots, SensorArray
-from pmjump.distributions.motions import RigidBodyMotion
-from pmjump.distributions.optics import Camera, OpticalImages
-from pmjump.distributions.track import Track
+from pmjump.distributions.tracks.camera import Camera, OpticalImages
+from pmjump.distributions.tracks.motions import RigidBodyMotion
+from pmjump.distributions.tracks.sensor_array import ArraySnapshots, SensorArray
+from pmjump.distributions.tracks.track import Track
 from pmjump.ops.graphs import as_data
 
 MOST_TRACKS = 24

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pmjump.distributions.arrays import SensorArray
-from pmjump.distributions.motions import RigidBodyMotion
-from pmjump.distributions.optics import Camera
-from pmjump.distributions.track import Track
+from pmjump.distributions.tracks.camera import Camera
+from pmjump.distributions.tracks.motions import RigidBodyMotion
+from pmjump.distributions.tracks.sensor_array import SensorArray
+from pmjump.distributions.tracks.track import Track
 
 _OVERHEAD = RigidBodyMotion(low=(-4e3, -4e3, 6e3), high=(4e3, 4e3, 9e3))
 

@@ -11,10 +11,10 @@ from scipy import optimize
 from pmjump.applications.tracks.beams import Beams, beamwidths
 from pmjump.applications.tracks.candidates import Candidate, marks_of, rearrangements
 from pmjump.applications.tracks.viterbi import best_path
-from pmjump.distributions.arrays import as_parts
-from pmjump.distributions.motions import SmoothMotion
-from pmjump.distributions.track import Track
-from pmjump.ops.snapshots import evidence, evidence_pullback
+from pmjump.distributions.tracks.kernels.snapshots import evidence, evidence_pullback
+from pmjump.distributions.tracks.motions import SmoothMotion
+from pmjump.distributions.tracks.sensor_array import as_parts
+from pmjump.distributions.tracks.track import Track
 
 # A path should cross about this many cells in a block of the search, at its typical speed.
 _CELLS_IN_A_BLOCK = 2.4

@@ -8,8 +8,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
-from pmjump.distributions.motions import RigidBodyMotion
-from pmjump.distributions.track import Track
+from pmjump.distributions.tracks.motions import RigidBodyMotion
+from pmjump.distributions.tracks.track import Track
 
 _CANDIDATE_DRAWS = 24
 _BEYOND = 12

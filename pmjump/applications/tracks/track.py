@@ -16,15 +16,15 @@ from pmjump.applications.tracks.candidates import marks_of
 from pmjump.applications.tracks.model import MOST_TRACKS, Frames, build, flying, level_range
 from pmjump.applications.tracks.starts import Finder
 from pmjump.applications.tracks.summary import list_tracks
-from pmjump.distributions.arrays import SensorArray
-from pmjump.distributions.marks import Sampler
-from pmjump.distributions.motions import RigidBodyMotion, SmoothMotion
-from pmjump.distributions.optics import Camera, checked_frames
-from pmjump.distributions.track import Track
+from pmjump.distributions.scene.marks import Sampler
+from pmjump.distributions.tracks.camera import Camera, checked_frames
+from pmjump.distributions.tracks.motions import RigidBodyMotion, SmoothMotion
+from pmjump.distributions.tracks.sensor_array import SensorArray
+from pmjump.distributions.tracks.track import Track
 from pmjump.io.checkpoint import Checkpoint
 from pmjump.io.record import checkpoint_for
 from pmjump.steppers.backends import one_thread
-from pmjump.steppers.step_methods import JumpDiffusion
+from pmjump.steppers.jump_diffusion.step import JumpDiffusion
 
 CHAINS = 4
 MOST_DRAWS = 10_000

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pmjump.steppers.cascade.descent import descend
+from pmjump.steppers.cascade.lbfgs import descend
 from pmjump.steppers.cascade.target import Point, Stage, Subspace, Target
 
 # A group is left when four steps gain less than this share of its gain so far.

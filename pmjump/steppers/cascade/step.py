@@ -15,7 +15,7 @@ from pymc.util import get_random_generator, get_value_vars_from_user_vars
 from pytensor.graph.basic import Variable
 from pytensor.tensor.random.basic import CategoricalRV
 
-from pmjump.distributions.groups import action_of
+from pmjump.distributions.deformations.groups import action_of
 from pmjump.ops.graphs import evaluate
 from pmjump.steppers.backends import one_thread
 from pmjump.steppers.cascade.hamiltonian import STATISTICS, Hamiltonian

@@ -13,9 +13,9 @@ from pymc.pytensorf import compile as compile_model_graph
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
 
-from pmjump.distributions.groups import action_of
+from pmjump.distributions.deformations.groups import action_of
+from pmjump.distributions.deformations.kernels.scale import Scale
 from pmjump.ops.graphs import INTERPRETED, dependents, frontier, substitute
-from pmjump.ops.scale import Scale
 from pmjump.steppers.backends import assigned, uses_jax
 
 type Point = dict[str, NDArray]

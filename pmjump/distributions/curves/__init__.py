@@ -1,0 +1,1 @@
+"""Closed and open curves in the plane: the paper's organelles and membranes."""

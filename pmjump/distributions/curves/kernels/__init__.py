@@ -1,0 +1,1 @@
+"""The geometry of polygons, as PyTensor Ops. Nothing here imports PyMC."""

@@ -1,0 +1,171 @@
+"""`Deformation`: groups composed into one map from the patient to the template."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+
+from pmjump.distributions.deformations.grid import Level
+from pmjump.distributions.deformations.groups import Action, action_of
+from pmjump.distributions.deformations.kernels.lattice import Lattice, interpolation, reduced
+from pmjump.distributions.deformations.kernels.resampling import resample, twice
+from pmjump.distributions.deformations.kernels.separable import separable
+
+# A flow is 2 ** _SQUARINGS Euler steps.
+_SQUARINGS = 4
+
+
+def _node_indices(level: Level) -> NDArray:
+    return level.nodes.indices()
+
+
+def _node_spacing(level: Level) -> tuple[float, ...]:
+    return level.nodes.spacing
+
+
+def _centre(level: Level) -> NDArray:
+    return level.full.extent / 2
+
+
+def _to_pixels(level: Level, axis: int) -> NDArray:
+    return interpolation(level.pixels.shape[axis], level.nodes.shape[axis])
+
+
+def _same_grid(level: Level) -> NDArray:
+    return np.eye(len(level.full.shape), len(level.full.shape) + 1) / np.array(level.full.spacing)[:, None]
+
+
+def _template_shape(level: Level, template: NDArray, placement: NDArray) -> tuple[int, ...]:
+    """Of the template when it is about as fine as the pixels compared."""
+    spacing = np.linalg.norm(np.linalg.inv(placement[:, :-1]), axis=0)
+    # Slightly finer templates are kept as they are, since reducing them would blur more than it saves.
+    step = min(level.pixels.spacing)
+    return (
+        template.shape[1:] if step < 1.3 * spacing.min() else Lattice.of(template.shape[1:], spacing).spaced(step).shape
+    )
+
+
+def _reduced_template(level: Level, template: NDArray, placement: NDArray) -> NDArray:
+    return reduced(template, _template_shape(level, template, placement))
+
+
+def _reduced_placement(level: Level, template: NDArray, placement: NDArray) -> NDArray:
+    shape = np.array(_template_shape(level, template, placement))
+    return placement * ((shape - 1) / (np.array(template.shape[1:]) - 1))[:, None]
+
+
+class Deformation:
+    """The map φ that takes each point of the patient to the point of the template that it shows.
+
+    List the groups in the order in which the template passes through them, usually rigid to flexible:
+    φ = g₁ ∘ g₂ ∘ … ∘ gₙ. A `Calibration` among them acts on intensity. Everything here is a graph.
+
+    Examples
+    --------
+    >>> deformation = pj.Deformation(shift, turn, local)
+    >>> pj.GaussianSensor("patient", grid, deformation.warp(template), sigma=0.05, observed=patient)
+    """
+
+    def __init__(self, *groups: Any) -> None:
+        self.groups: list[tuple[Action, Any]] = []
+        for group in groups:
+            if (action := action_of(group)) is None:
+                raise TypeError(f"{group} is not a group. Pass variables such as pj.Translation(...) or pj.Local(...).")
+            self.groups.append((action, group))
+        if len({action.grid for action, _ in self.groups}) != 1:
+            raise ValueError("A deformation needs one or more groups, all made on the same pj.Grid.")
+        self.grid = self.groups[0][0].grid
+        self._indices = self.grid.derive(_node_indices, self.grid.ndim + 1)
+        self._spacing = self.grid.column(self.grid.derive(_node_spacing, 1))
+        self._flows: dict[tuple[Any, int], Any] = {}
+
+    def _flow(self, action: Action, value: Any, direction: int) -> Any:
+        """The displacement at the nodes, in nodes, by scaling and squaring."""
+        if (value, direction) not in self._flows and action.velocity:
+            shift = action.velocity(value) * (np.float32(direction / 2**_SQUARINGS) / self._spacing)
+            for _ in range(_SQUARINGS):
+                shift = twice(shift, self._indices)
+            self._flows[value, direction] = shift
+        return self._flows[value, direction]
+
+    def _carry(self, points: Any, direction: int, placement: Any = None) -> Any:
+        """`points` is a field of them, or None for the nodes. Affine maps in a row cost one pass together."""
+        ndim = self.grid.ndim
+        centre = self.grid.derive(_centre, 1, dtype="float64")
+        pending: list[tuple[Any, Any]] = []
+        for action, value in self.groups[::-direction]:
+            if action.affine:
+                matrix, shift = action.affine(value)
+                if direction < 0:
+                    matrix, shift = (None, -shift) if matrix is None else (pt.linalg.inv(matrix), None)
+                pending.append((matrix, shift if matrix is None else centre - pt.dot(matrix, centre)))
+            elif action.velocity:
+                flow = self._flow(action, value, direction)
+                if points is None and not pending:
+                    points = (self._indices + flow) * self._spacing
+                else:
+                    points = self._apply(pending, points)
+                    pending = []
+                    points = points + resample(flow, points / self._spacing) * self._spacing
+        if placement is not None:
+            pending.append((placement[:, :ndim], placement[:, ndim]))
+        return self._apply(pending, points)
+
+    def _apply(self, maps: Sequence[tuple[Any, Any]], points: Any) -> Any:
+        points = self._indices * self._spacing if points is None else points
+        if not maps:
+            return points
+        total = pt.eye(self.grid.ndim)
+        offset = pt.zeros(self.grid.ndim)
+        for matrix, shift in maps:
+            total, offset = (total, offset) if matrix is None else (pt.dot(matrix, total), pt.dot(matrix, offset))
+            offset = offset + shift
+        terms = (self.grid.column(total[:, axis]) * points[axis] for axis in range(self.grid.ndim))
+        return pt.add(self.grid.column(offset), *terms)
+
+    def _at(self, points: Any, direction: int) -> Any:
+        field = pt.shape_padright(pt.as_tensor(points).T.astype("float32"), self.grid.ndim - 1)
+        return self._carry(field, direction)[(slice(None), slice(None), *[0] * (self.grid.ndim - 1))].T
+
+    def __call__(self, points: Any) -> Any:
+        """φ at `points`, of shape (points, axes). Matched landmarks are normal observations of this."""
+        return self._at(points, 1)
+
+    def inverse(self, points: Any) -> Any:
+        """The patient's points that match the template's `points`, by the reverse flow."""
+        return self._at(points, -1)
+
+    @cached_property
+    def nodes(self) -> Any:
+        """φ at the nodes of the flow, of shape (axes, *nodes). Between them it is linear."""
+        return self._carry(None, 1)
+
+    @property
+    def positions(self) -> Any:
+        """φ at every pixel, of shape (axes, *grid)."""
+        return separable(self.nodes, self.grid.per_axis(_to_pixels))
+
+    def warp(self, template: Any, placement: Any = None) -> Any:
+        """The template read at φ(x) for every pixel x, by linear interpolation, and calibrated.
+
+        Parameters
+        ----------
+        template
+            An image, with any channels first. Beyond its edge it keeps the edge's value.
+        placement
+            A matrix of shape (axes, axes + 1) from a point and a 1 to the template's index. By default the template
+            has the grid's origin and spacing.
+        """
+        grid = self.grid
+        image = self.grid.with_channels(template, "The template")
+        placement = grid.derive(_same_grid, 2, dtype="float64") if placement is None else pt.as_tensor(placement)
+        indices = self._carry(None, 1, grid.derive(_reduced_placement, 2, image, placement, dtype="float64"))
+        seen = grid.derive(_reduced_template, grid.ndim + 1, image, placement)
+        warped = resample(seen, separable(indices, grid.per_axis(_to_pixels)))
+        for action, value in self.groups:
+            if not (action.affine or action.velocity):
+                warped = warped * grid.column(1 + value[0]) + grid.column(value[1])
+        return warped if pt.as_tensor(template).ndim > grid.ndim else warped[0]

@@ -1,0 +1,1 @@
+"""Lattices and resampling, as PyTensor Ops. Nothing here imports PyMC."""

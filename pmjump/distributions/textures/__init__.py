@@ -1,0 +1,1 @@
+"""Textures, and the likelihood of an image given a scene of regions."""

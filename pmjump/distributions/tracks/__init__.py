@@ -1,0 +1,1 @@
+"""Moving targets, and the arrays and cameras that record them."""

@@ -1,0 +1,1 @@
+"""Splines, snapshots and projections, as PyTensor Ops. Nothing here imports PyMC."""

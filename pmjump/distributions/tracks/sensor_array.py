@@ -1,0 +1,179 @@
+"""Sensor arrays, and their snapshots as a distribution (Grenander and Miller, section 6.2.2)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from numpy.typing import ArrayLike, NDArray
+from pymc.logprob.abstract import _logprob
+from pytensor.graph.basic import Variable
+
+from pmjump.distributions.scene.python_rv import PythonRV
+from pmjump.distributions.tracks.kernels.snapshots import Evidence, steering
+
+MOST_VALUES = 2**25
+
+
+class SensorArray:
+    """Elements at any positions, listening at one wavelength or several.
+
+    Parameters
+    ----------
+    elements
+        (elements, axes), or a vector for a line, in the unit of `wavelengths`.
+    near_field
+        If false, a source is its direction cosines u along the axes, and element x hears it times exp(2πi x·u / λ).
+        If true, it is a point r, heard times exp(-2πi d / λ) d₀ / d, for its distances d from the element and d₀ from
+        the array's centre.
+    """
+
+    def __init__(self, elements: ArrayLike, wavelengths: ArrayLike = 1.0, *, near_field: bool = False) -> None:
+        points = np.asarray(elements)
+        self.wavelengths = np.ravel(np.asarray(wavelengths, dtype=float))
+        if points.dtype.kind not in "iuf" or points.ndim not in (1, 2) or points.shape[1:] > (3,) or len(points) < 2:
+            raise ValueError(f"The elements' positions must be real, of shape (elements, axes), not {points.shape}.")
+        self.elements = points.astype(float).reshape(len(points), -1)
+        self.near_field = near_field
+        if not np.isfinite(self.elements).all() or not np.ptp(self.elements, axis=0).any():
+            raise ValueError("The elements' positions must be finite, and not all the same.")
+        if not (np.isfinite(self.wavelengths) & (self.wavelengths > 0)).all():
+            raise ValueError(f"The wavelengths must be positive, not {self.wavelengths}.")
+
+    @classmethod
+    def cross(cls, arm: int = 32) -> "SensorArray":
+        """The paper's two lines at right angles, with elements half a wavelength apart."""
+        return cls(np.kron(np.eye(2), (np.arange(arm)[:, None] - (arm - 1) / 2) / 2))
+
+    @property
+    def waves(self) -> NDArray:
+        """Each frequency's cycles in a unit of length, negative in the near field."""
+        return (-1 if self.near_field else 1) / self.wavelengths
+
+    def response(self, positions: ArrayLike) -> NDArray:
+        """(..., frequencies, elements), for positions of shape (..., axes)."""
+        points = np.array(positions, dtype=float, order="C")
+        elements = np.ascontiguousarray(self.elements.T)
+        parts = np.stack([steering(elements, points.reshape(-1, len(elements)), wave) for wave in self.waves], axis=1)
+        return (parts[:, :, 0] + 1j * parts[:, :, 1]).reshape(*points.shape[:-1], len(self.waves), len(self.elements))
+
+    def simulate(
+        self, positions: ArrayLike, snr: ArrayLike, snapshots: int = 4, noise: Any = 1.0, seed: Any = None
+    ) -> NDArray:
+        """Complex snapshots, as (steps, frequencies, snapshots, elements), from what `ArraySnapshots` takes."""
+        rng = np.random.default_rng(seed)
+        heard = self.response(np.nan_to_num(positions))
+
+        def circular(*shape: int) -> NDArray:
+            return rng.normal(size=(*shape, 2)) @ np.array([1, 1j]) / np.sqrt(2)
+
+        signals = (
+            circular(*heard.shape[:3], snapshots) * np.sqrt(np.broadcast_to(snr, heard.shape[:2]))[..., None, None]
+        )
+        clean = np.einsum("ktfl,ktfp->tflp", signals, heard)
+        return (clean + circular(*clean.shape)) * np.sqrt(np.reshape(noise, (-1, 1, 1)))
+
+    def noise_floor(self, power: Any, dynamic_range_db: float) -> Any:
+        """The noise that hides sources more than `dynamic_range_db` below the signals' total `power` at an element.
+
+        Errors of calibration, and echoes, look like such sources. With this much noise they are not counted.
+        """
+        return power * len(self.elements) * 10 ** (-dynamic_range_db / 10)
+
+    def checked(self, y: ArrayLike) -> NDArray:
+        """Snapshots as (steps, frequencies, snapshots, elements)."""
+        y = np.asarray(y)
+        frequencies = len(self.waves)
+        if y.dtype.kind != "c" or not y.imag.any():
+            raise ValueError(
+                f"The snapshots are real-valued ({y.dtype}), but complex baseband (I + iQ) samples are needed."
+            )
+        full = y[:, None] if y.ndim == 3 and frequencies == 1 else y
+        if full.ndim != 4 or full.shape[1::2] != (frequencies, len(self.elements)):
+            wanted = (
+                f"(steps, {f'{frequencies} frequencies, ' * (frequencies > 1)}snapshots, {len(self.elements)} elements)"
+            )
+            raise ValueError(f"The snapshots have shape {y.shape}, but this array needs {wanted}.")
+        if y.size > MOST_VALUES:
+            raise ValueError(
+                f"There are {y.size} samples, and the limit is {MOST_VALUES}. Cut the recording into parts."
+            )
+        if not (is_finite := np.isfinite(full).all(axis=(1, 2, 3))).all():
+            raise ValueError(f"The snapshots hold NaN or infinity, first at step {np.argmin(is_finite)}.")
+        return full
+
+
+def as_parts(y: NDArray) -> NDArray:
+    return np.stack([y.real, y.imag], axis=-2, dtype=float)
+
+
+@dataclass(frozen=True, eq=False)
+class _Listening:
+    array: SensorArray
+    shape: ClassVar[Any] = (None,) * 5
+
+    def draw(self, rng: np.random.Generator, size: int, *parameters: NDArray) -> NDArray:
+        positions, snr, noise, snapshots = parameters
+        return np.array(
+            [as_parts(self.array.simulate(positions, snr, int(snapshots), noise, rng)) for _ in range(size)]
+        )
+
+
+class SnapshotsRV(PythonRV):
+    name = "array_snapshots"
+    _print_name = ("ArraySnapshots", "\\operatorname{ArraySnapshots}")
+
+    def _supp_shape_from_params(self, dist_params: Any, param_shapes: Any = None) -> Sequence[Any]:
+        array = self.law.array
+        return dist_params[0].shape[-2], len(array.waves), dist_params[3].ravel()[0], 2, len(array.elements)
+
+
+class ArraySnapshots(pm.Distribution):
+    """Narrow-band snapshots of sources in white noise, with each snapshot's amplitudes unknown.
+
+    A snapshot is circular complex normal with covariance noise (I + Σ_k snr_k a_k a_kᴴ), where a_k is the array's
+    response to source k. This integrates the amplitudes out; maximising over them would always favour more sources.
+    Values are stored, and drawn, as (steps, frequencies, snapshots, real and imaginary, elements).
+
+    Parameters
+    ----------
+    array
+        A `SensorArray`.
+    positions, snr
+        (sources, steps, axes), and each source's power at an element as a multiple of the noise's, as (sources, steps).
+        It is 0 where the source is absent.
+    noise
+        The mean of |y|² without sources: one number, or one for each frequency.
+    observed
+        Complex, of shape (steps, snapshots, elements), or (steps, frequencies, snapshots, elements).
+    """
+
+    rv_type = SnapshotsRV
+
+    def __new__(cls, name: str, array: SensorArray, *args: Any, observed: Any = None, **kwargs: Any) -> Any:
+        if observed is None:
+            return pm.modelcontext(None).register_rv(cls.dist(array, *args, **kwargs), name)
+        parts = as_parts(array.checked(observed))
+        rv = cls.dist(array, *args, **kwargs | {"snapshots": pytensor.shared(np.array(parts.shape[2]))})
+        return pm.modelcontext(None).register_rv(rv, name, observed=pytensor.shared(parts))
+
+    @classmethod
+    def dist(cls, array: SensorArray, positions: Any, snr: Any, noise: Any = 1.0, snapshots: Any = 4) -> Variable:
+        positions, snr = (pt.as_tensor(x).astype("float64") for x in (positions, snr))
+        if (positions.ndim, snr.ndim) != (3, 2):
+            raise ValueError("positions must be (sources, steps, axes), and snr (sources, steps).")
+        noise = pt.as_tensor(noise) * pytensor.shared(np.ones(len(array.waves)))
+        return SnapshotsRV.create(_Listening(array), [positions, snr, noise, pt.as_tensor(snapshots)])
+
+
+@_logprob.register(SnapshotsRV)
+def _log_density(op: SnapshotsRV, values: Sequence[Variable], rng: Any, size: Any, *parameters: Any, **_: Any) -> Any:
+    (y,) = values
+    (positions, snr, noise, _snapshots) = parameters
+    array = op.law.array
+    geometry = pytensor.shared(np.ascontiguousarray(array.elements.T)), pytensor.shared(array.waves)
+    quiet = -((y**2).sum(axis=(0, 2, 3, 4)) / noise + y[:, 0, :, 0].size * pt.log(np.pi * noise)).sum()
+    return quiet + Evidence()(y, *geometry, positions, snr, noise).sum()

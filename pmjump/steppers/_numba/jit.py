@@ -1,0 +1,75 @@
+"""Compiling the loop as one unit.
+
+`numba.njit` optimises and emits every function again inside each of its callers, and once more for each
+literal argument, which for the loop takes four times as long as doing it once at the top.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import compiler, types
+from numba.core.codegen import JITCodeLibrary
+from numba.core.cpu_options import FastMathOptions
+from numba.core.registry import cpu_target
+from numba.core.typing.templates import AbstractTemplate, infer_global, signature
+from numba.extending import lower_builtin
+
+from pmjump.ops.kernel import FAST_MATH, digest_of_files, keyed
+
+
+class _UnfinishedLibrary(JITCodeLibrary):
+    """Code that is only ever linked into other code."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+@cache
+def _compile(function: Callable[..., Any], argument_types: tuple[Any, ...], allocates: bool) -> Any:
+    flags = compiler.Flags()
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+    flags.nrt = allocates
+    flags.error_model = "numpy"
+    flags.fastmath = FastMathOptions(FAST_MATH)
+    typing = cpu_target.typing_context
+    target = cpu_target.target_context
+    library = _UnfinishedLibrary(target.codegen(), function.__qualname__)
+    return compiler.compile_extra(typing, target, function, argument_types, None, flags, {}, library)
+
+
+def compiled[F: Callable[..., Any]](function: F, allocates: bool = False) -> F:
+    """Let compiled functions call `function`."""
+
+    class Call(AbstractTemplate):
+        key = function
+
+        def generic(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+            plain = tuple(types.unliteral(argument) for argument in arguments)
+            return signature(_compile(function, plain, allocates).signature.return_type, *plain)
+
+    infer_global(function, types.Function(Call))
+
+    @lower_builtin(function, types.VarArg(types.Any))
+    def lower(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
+        result = _compile(function, call.args, allocates)
+        context.add_linking_libs([result.library])
+        return context.call_internal(builder, result.fndesc, call, arguments)
+
+    return function
+
+
+@cache
+def _loop_digest() -> str:
+    return digest_of_files([*Path(__file__).parent.glob("*.py"), *Path(__file__).parents[1].glob("*/loop/**/*.py")])
+
+
+def entry[F: Callable[..., Any]](function: F) -> F:
+    """Compile a function for Python to call, and keep it on disk."""
+    options = {"fastmath": FAST_MATH, "error_model": "numpy", "no_cfunc_wrapper": True}
+    return numba.njit(cache=True, **options)(keyed(function, _loop_digest()))

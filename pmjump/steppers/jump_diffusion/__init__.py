@@ -1,0 +1,1 @@
+"""Jump-diffusion: Langevin diffusion of objects, and reversible jumps between counts."""

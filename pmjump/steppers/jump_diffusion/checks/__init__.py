@@ -1,0 +1,1 @@
+"""Checks that refuse a model or a move which would give wrong draws."""

@@ -1,0 +1,43 @@
+"""Refusing a model whose density depends on the order of a scene's objects."""
+
+import numpy as np
+
+from pmjump.steppers.jump_diffusion.block import Block
+
+_SCENES = 6
+_PAIRS = 500
+
+
+def require_symmetry(block: Block) -> None:
+    """Try scenes and pairs from the prior in several orders. Sums over single objects need no test."""
+    pieces = block.program.pieces
+    if ("whole" in pieces and not _ignores_order(block)) or ("pair" in pieces and not _pairs_ignore_order(block)):
+        raise ValueError(
+            f"The model's density changes when the objects of {block.program.name!r} are listed in another "
+            "order, but their order means nothing. Use .sorted where order matters, and make functions of "
+            "pairs symmetric."
+        )
+
+
+def _ignores_order(block: Block) -> bool:
+    probabilities = block.count_probabilities()[2:]
+    allowed = 2 + np.flatnonzero(probabilities)
+    counts = [*allowed[:2], *[2 + np.argmax(probabilities)] * _SCENES] if len(allowed) else []
+    for count in counts:
+        rows = block.draw_rows(int(count))
+        densities = []
+        for ordered in (rows, np.roll(rows, 1, axis=0), rows[::-1]):
+            block.put(ordered)
+            block.visit(0)
+            densities.append(block.chain.weighted_density)
+        if not np.allclose(densities, densities[0], rtol=1e-9, atol=1e-8):
+            return False
+    return True
+
+
+def _pairs_ignore_order(block: Block) -> bool:
+    firsts = block.draw_rows(_PAIRS)
+    seconds = block.draw_rows(_PAIRS)
+    there = block.interactions(firsts, seconds)
+    back = block.interactions(seconds, firsts)
+    return np.allclose(there, back, rtol=1e-6, atol=1e-5, equal_nan=True)

@@ -1,1 +1,0 @@
-"""The compiled loop. It allocates nothing, and knows a model only as function pointers."""
