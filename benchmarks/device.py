@@ -10,7 +10,7 @@ import pymc as pm
 import pmjump as pj
 from benchmarks.pairs import cases, score
 from benchmarks.scale import slide
-from pmjump.applications.micrographs.starts import outlines_of
+from pmjump.applications.micrographs.initialise import outlines_of
 
 SPACING, TUNE, SWEEPS = 45, 8, 10
 

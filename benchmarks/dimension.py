@@ -11,7 +11,7 @@ import pymc as pm
 
 import pmjump as pj
 from pmjump.applications.micrographs.demo import simulate
-from pmjump.applications.micrographs.starts import outlines_of
+from pmjump.applications.micrographs.initialise import outlines_of
 from pmjump.steppers.comparison import timed_sample
 
 logging.getLogger("pymc").setLevel(logging.ERROR)

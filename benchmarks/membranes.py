@@ -6,8 +6,8 @@ from skimage.morphology import skeletonize
 
 import pmjump as pj
 from benchmarks import DATA
-from pmjump.applications.micrographs.scoring import centre_line_f1
-from pmjump.applications.micrographs.skeleton import centre_lines
+from pmjump.analysis.scoring import centre_line_f1
+from pmjump.applications.membranes.skeleton import centre_lines
 from pmjump.io.folders import named_images, required_companion
 from pmjump.io.images import read_image
 

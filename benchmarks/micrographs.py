@@ -13,9 +13,9 @@ import pandas as pd
 
 import pmjump as pj
 from benchmarks import DATA
+from pmjump.analysis.scoring import f1_score, matches
+from pmjump.applications.micrographs.initialise import basins
 from pmjump.applications.micrographs.intensity import normalised
-from pmjump.applications.micrographs.scoring import f1_score, matches
-from pmjump.applications.micrographs.starts import basins
 from pmjump.distributions.textures.log_ratios import log_ratios
 from pmjump.io.folders import images_in, required_companion, without_companions
 from pmjump.io.images import read_image, read_labels, read_probability
@@ -35,7 +35,7 @@ def tuned_watershed(model, train, test):
 
     def ratios(images):
         return [
-            log_ratios(replace(model.texture, gulf_reach=0).log_densities(normalised(x, model.least_contrast)), 0)
+            log_ratios(replace(model.texture, gap_reach=0).log_densities(normalised(x, model.least_contrast)), 0)
             for x in images
         ]
 

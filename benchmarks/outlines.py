@@ -10,7 +10,7 @@ import pymc as pm
 
 import pmjump as pj
 from benchmarks.micrographs import load
-from pmjump.applications.micrographs.starts import outlines_of
+from pmjump.applications.micrographs.initialise import outlines_of
 
 VERTICES, MOVES, TUNE, DRAWS = 64, 20_000, 25, 15
 

@@ -14,7 +14,7 @@ from skimage import draw
 
 import pmjump as pj
 from benchmarks.running import pmjump
-from pmjump.applications.micrographs.scoring import f1_score
+from pmjump.analysis.scoring import f1_score
 
 
 def slide(side, seed=0, spacing=82):

@@ -16,17 +16,17 @@ from .applications.anatomy.register import learn_variation as learn_variation, r
 from .applications.anatomy.registration import Registration as Registration
 from .applications.anatomy.variation import Variation as Variation
 from .applications.locate import locate as locate
-from .applications.micrographs.demo import demo as demo
-from .applications.micrographs.groups import Measurements as Measurements
-from .applications.micrographs.membranes import (
+from .applications.membranes.trace import (
     MembraneModel as MembraneModel,
     Membranes as Membranes,
     trace as trace,
     train_membranes as train_membranes,
 )
-from .applications.micrographs.model import MicrographModel as MicrographModel
+from .applications.micrographs.demo import demo as demo
+from .applications.micrographs.groups import Measurements as Measurements
 from .applications.micrographs.segment import Segmentation as Segmentation, segment as segment
-from .applications.micrographs.train import train as train
+from .applications.micrographs.trained import MicrographModel as MicrographModel
+from .applications.micrographs.training.train import train as train
 from .applications.resumable import sample_to_disk as sample_to_disk
 from .applications.tracks.simulation import simulate_flights as simulate_flights
 from .applications.tracks.track import Tracking as Tracking, track as track

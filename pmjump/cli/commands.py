@@ -45,8 +45,8 @@ def demo(display: Display, out: Path, seed: int) -> None:
 
 
 def train(display: Display, folder: Path, out: Path, membranes: bool, device: str | None, **options: Any) -> None:
-    from pmjump.applications.micrographs.batch import train_folder
-    from pmjump.applications.micrographs.membrane_batch import train_membrane_folder
+    from pmjump.applications.membranes.files import train_membrane_folder
+    from pmjump.applications.micrographs.files import train_folder
 
     options |= {"choice": _choice(options), "progress": display.progress}
     if membranes:
@@ -63,8 +63,8 @@ def train(display: Display, folder: Path, out: Path, membranes: bool, device: st
 
 
 def trace(display: Display, images: list[Path], out: Path, model: Path, device: str | None, **options: Any) -> None:
-    with _workers(options, device, images, "micrographs.membrane_batch") as workers:
-        from pmjump.applications.micrographs.membrane_batch import MembraneBatch
+    with _workers(options, device, images, "membranes.files") as workers:
+        from pmjump.applications.membranes.files import MembraneBatch
 
         batch = MembraneBatch(images, out, pj.MembraneModel.load(model), _choice(options), **options)
         display.report(batch.run(workers, display.progress), out)
@@ -79,8 +79,8 @@ def segment(
     device: str | None,
     **options: Any,
 ) -> None:
-    with _workers(options, device, images, "micrographs.batch") as workers:
-        from pmjump.applications.micrographs.batch import Batch
+    with _workers(options, device, images, "micrographs.files") as workers:
+        from pmjump.applications.micrographs.files import Batch
         from pmjump.applications.micrographs.results import ResultFolder
 
         options["backend"] = _backend(device)

@@ -14,8 +14,8 @@ import tifffile
 import xarray as xr
 
 import pmjump as pj
+from pmjump.analysis.scoring import f1_score
 from pmjump.applications.micrographs import segment as segmenting
-from pmjump.applications.micrographs.scoring import f1_score
 from tests import STORED
 from tests.applications.test_micrographs import micrograph, run
 

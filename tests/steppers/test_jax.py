@@ -9,7 +9,7 @@ import pytest
 
 import pmjump as pj
 from benchmarks.problems import pulses
-from pmjump.applications.micrographs.scoring import f1_score
+from pmjump.analysis.scoring import f1_score
 from pmjump.distributions.curves.kernels.polygons import IsSimple
 from pmjump.distributions.textures import unet
 from pmjump.ops.graphs import INTERPRETED

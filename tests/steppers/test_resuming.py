@@ -12,7 +12,7 @@ import xarray as xr
 
 import pmjump as pj
 from benchmarks.problems import pulses
-from pmjump.applications.micrographs import lessons
+from pmjump.applications.micrographs.training import network
 from pmjump.io import archive
 from pmjump.io.checkpoint import Checkpoint
 from pmjump.steppers import resuming
@@ -123,7 +123,7 @@ def test_a_tracking_goes_on_to_the_same_draws(tmp_path):
 
 
 def test_a_training_goes_on_to_the_same_weights(tmp_path, monkeypatch):
-    monkeypatch.setattr(lessons, "_SECONDS_BETWEEN_SAVES", -1)
+    monkeypatch.setattr(network, "_SECONDS_BETWEEN_SAVES", -1)
     work = partial(pj.train_membranes, [TEMPLATE], [LABELS == 1], steps=8)
     resumed, shares = stopped_and_resumed(work, "training", 0.6, tmp_path)
     assert shares == [0.75, 0.875, 1.0]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import ndimage, optimize, special, stats
 
 from pmjump.analysis.consensus import Consensus
-from pmjump.applications.micrographs.scoring import f1_score, matches
+from pmjump.analysis.scoring import f1_score, matches
 from pmjump.distributions.curves.kernels.polygons import outline_area, shifted
 
 INTERVAL = 0.9
@@ -54,7 +54,7 @@ def _crowding_and_raggedness(found: Consensus, radius: float) -> NDArray:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Detections:
     """One labelling, with its objects' candidates and probabilities, and every candidate's probability."""
 
     labels: NDArray
@@ -71,7 +71,7 @@ class Example:
 
 
 @dataclass(frozen=True)
-class Calibration:
+class DetectionCalibration:
     """The default leaves the posterior as it is.
 
     Attributes
@@ -97,11 +97,11 @@ class Calibration:
     dispersion: float = 0.0
     count_ratio: float = 1.0
 
-    def judge(self, found: Consensus, evidence: NDArray, radius: float) -> Verdict:
+    def detect(self, found: Consensus, evidence: NDArray, radius: float) -> Detections:
         probability = special.expit(_features(found, evidence, radius) @ self.weights)
         order = np.argsort(-probability, kind="stable")
         labels, listed = found.labelling(order[probability[order] >= self.least_probability])
-        return Verdict(labels, listed, probability, float(probability @ (1 - probability)))
+        return Detections(labels, listed, probability, float(probability @ (1 - probability)))
 
     def count_interval(self, count: int, variance: float, drawn_counts: NDArray) -> tuple[int, int]:
         if self.dispersion:
@@ -112,22 +112,24 @@ class Calibration:
         return min(count, int(low)), max(count, int(high))
 
 
-def score(calibration: Calibration, examples: Sequence[Example], radius: float) -> float:
-    return f1_score((e.truth, calibration.judge(e.found, e.evidence, radius).labels) for e in examples)
+def score(calibration: DetectionCalibration, examples: Sequence[Example], radius: float) -> float:
+    return f1_score((e.truth, calibration.detect(e.found, e.evidence, radius).labels) for e in examples)
 
 
-def calibrate(examples: Sequence[Example], radius: float, prior: Sequence[float]) -> Calibration:
+def calibrate(examples: Sequence[Example], radius: float, prior: Sequence[float]) -> DetectionCalibration:
     """Fit to segmentations of labelled images, starting from the weights `prior`."""
     features, real = zip(*(_labelled_candidates(example, radius) for example in examples), strict=True)
     weights = _fit_weights(np.vstack(features), np.concatenate(real), np.array(prior)).tolist()
     # For calibrated probabilities, the cut that maximises F1 is half of that maximum.
-    calibration = Calibration(weights, max(0.15, score(Calibration(weights, 0.3), examples, radius) / 2))
-    verdicts = [calibration.judge(example.found, example.evidence, radius) for example in examples]
-    true, found = np.hstack([_matched_radii(e.truth, v.labels) for e, v in zip(examples, verdicts, strict=True)])
+    calibration = DetectionCalibration(
+        weights, max(0.15, score(DetectionCalibration(weights, 0.3), examples, radius) / 2)
+    )
+    detected = [calibration.detect(example.found, example.evidence, radius) for example in examples]
+    true, found = np.hstack([_matched_radii(e.truth, v.labels) for e, v in zip(examples, detected, strict=True)])
     shift = float((true**2 - found**2).sum() / (2 * found.sum() + _PRIOR_OBJECTS * radius))
     complete = [
-        (np.count_nonzero(np.unique(example.truth)), len(verdict.listed), verdict.count_variance + 0.25)
-        for example, verdict in zip(examples, verdicts, strict=True)
+        (np.count_nonzero(np.unique(example.truth)), len(detections.listed), detections.count_variance + 0.25)
+        for example, detections in zip(examples, detected, strict=True)
         if example.truth.min() >= 0
     ]
     labelled, listed, variances = np.array(complete, dtype=float).reshape(-1, 3).T

@@ -8,10 +8,10 @@ from skimage import data
 
 import pmjump as pj
 from pmjump.applications.micrographs.intensity import normalised
-from pmjump.applications.micrographs.model import MicrographModel
 from pmjump.applications.micrographs.results import ResultFolder, Tables
-from pmjump.applications.micrographs.sampling import Weighting
+from pmjump.applications.micrographs.sampling import LikelihoodWeights
 from pmjump.applications.micrographs.segment import Segmentation, segment
+from pmjump.applications.micrographs.trained import MicrographModel
 from pmjump.applications.progress import Progress, silent
 
 SIMULATED_COUNT = 9
@@ -47,7 +47,7 @@ def demo(out: str | Path | None = None, *, seed: int = 0, progress: Progress = s
     template = pj.Template.smooth(19.0, radius_spread=0.15, roughness=0.15)
     (known, labels), (unknown, _) = (simulate(rng, _TEXTURE, template, SIMULATED_COUNT, _SHAPE) for _ in range(2))
     texture = pj.GaussianTexture.fit([normalised(known)], [labels])
-    model = MicrographModel(texture, template, Weighting(1.0, smoothing=1.0), SIMULATED_COUNT / labels.size)
+    model = MicrographModel(texture, template, LikelihoodWeights(1.0, smoothing=1.0), SIMULATED_COUNT / labels.size)
     cases = {"simulated": (unknown, model), "coins": (data.coins(), None)}
     results = {}
     for name, (image, case_model) in cases.items():

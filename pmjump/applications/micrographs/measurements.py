@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from pmjump.analysis.consensus import Consensus
-from pmjump.applications.micrographs.calibration import INTERVAL, Verdict
-from pmjump.applications.micrographs.starts import on_frame
+from pmjump.applications.micrographs.calibration import INTERVAL, Detections
+from pmjump.applications.micrographs.initialise import on_frame
 from pmjump.distributions.curves.kernels.polygons import shifted
 from pmjump.distributions.curves.kernels.regions import covered_pixels
 
@@ -44,24 +44,26 @@ def measure_draws(
     return measure(shifted(found.outlines, boundary_error * errors[positions]), image, pixel_size)
 
 
-def object_table(found: Consensus, verdict: Verdict, measured: pd.DataFrame, pixel_size: float | None) -> pd.DataFrame:
-    labels = verdict.labels
-    numbers = np.arange(1, len(verdict.listed) + 1)
+def object_table(
+    found: Consensus, detections: Detections, measured: pd.DataFrame, pixel_size: float | None
+) -> pd.DataFrame:
+    labels = detections.labels
+    numbers = np.arange(1, len(detections.listed) + 1)
     sizes = np.bincount(labels.ravel(), minlength=len(numbers) + 1)[1:]
-    table = {"label": numbers, "probability": verdict.probability[verdict.listed]}
+    table = {"label": numbers, "probability": detections.probability[detections.listed]}
     for name, positions in zip(("row", "column"), np.indices(labels.shape), strict=True):
         table[name] = np.bincount(labels.ravel(), positions.ravel())[1:] / sizes
     table["touches_frame"] = np.isin(numbers, on_frame(labels))
     groups = measured.groupby(found.candidate)
     levels = {"": 0.5, "_low": (1 - INTERVAL) / 2, "_high": (1 + INTERVAL) / 2}
-    quantiles = {suffix: groups.quantile(level).loc[verdict.listed] for suffix, level in levels.items()}
+    quantiles = {suffix: groups.quantile(level).loc[detections.listed] for suffix, level in levels.items()}
     table |= {f"{name}{suffix}": quantiles[suffix][name].to_numpy() for name in measured for suffix in levels}
     return pd.DataFrame(table).assign(unit="um" if pixel_size else "pixel")
 
 
-def class_table(found: Consensus, verdict: Verdict, kinds: NDArray, classes: int) -> pd.DataFrame:
+def class_table(found: Consensus, detections: Detections, kinds: NDArray, classes: int) -> pd.DataFrame:
     """Each listed object's likeliest class, from 1, and the share of its draws that are of that class."""
     votes = np.zeros((len(found.probability) + 1, classes))
     np.add.at(votes, (found.candidate, kinds), 1)
-    votes = votes[verdict.listed]
+    votes = votes[detections.listed]
     return pd.DataFrame({"class": 1 + votes.argmax(axis=1), "class_probability": votes.max(axis=1) / votes.sum(axis=1)})

@@ -11,8 +11,8 @@ from skimage.transform import resize
 from pmjump.analysis.consensus import consensus
 from pmjump.applications.micrographs.intensity import without_hot_pixels, zoomed
 from pmjump.applications.micrographs.measurements import class_table, measure_draws, object_table
-from pmjump.applications.micrographs.model import MicrographModel
-from pmjump.applications.micrographs.sampling import LEAST_AREA, Effort
+from pmjump.applications.micrographs.sampling import LEAST_AREA, ChainLengths
+from pmjump.applications.micrographs.trained import MicrographModel
 from pmjump.applications.micrographs.unlabelled import infer_model
 from pmjump.applications.progress import Progress, silent
 from pmjump.distributions.curves.kernels.polygons import shifted
@@ -20,7 +20,7 @@ from pmjump.steppers.backends import Backend
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ImageSettings:
     """What is decided once for a whole image. A model sees (values - `low`) / `span`, enlarged `zoom` times."""
 
     model: MicrographModel | None
@@ -70,49 +70,49 @@ class Patch:
 
 
 def segment_patch(
-    pixels: NDArray, probability: NDArray | None, recipe: Recipe, seed: Any, progress: Progress = silent
+    pixels: NDArray, probability: NDArray | None, settings: ImageSettings, seed: Any, progress: Progress = silent
 ) -> Patch:
     rng = np.random.default_rng(seed)
-    model = recipe.model
-    pixel_size = recipe.pixel_size
+    model = settings.model
+    pixel_size = settings.pixel_size
     if model is None:
-        model, observed = infer_model(pixels, recipe.diameter, recipe.sign)
+        model, observed = infer_model(pixels, settings.diameter, settings.sign)
     else:
         values = without_hot_pixels(pixels) if probability is None else probability
-        observed = zoomed((values - recipe.low) / recipe.span, recipe.zoom)
-    effort = Effort(tune=max(Effort.tune, recipe.draws // 2), draws=recipe.draws)
-    sampler = model.sampler(recipe.backend)
+        observed = zoomed((values - settings.low) / settings.span, settings.zoom)
+    lengths = ChainLengths(tune=max(ChainLengths.tune, settings.draws // 2), draws=settings.draws)
+    sampler = model.sampler(settings.backend)
     radius = model.template.radius
-    sampled = sampler.run(observed, model.weighting, model.density, effort, rng, progress, radius)
+    sampled = sampler.run(observed, model.weighting, model.density, lengths, rng, progress, radius)
     scale = np.divide(pixels.shape[:2], observed.shape[:2])
     outlines = [(shifted(one, model.calibration.boundary_shift) + 0.5) * scale - 0.5 for one in sampled.outlines]
     found = consensus(outlines, pixels.shape[:2], least_area=LEAST_AREA)
     evidence = resize(sampled.evidence, found.shape, order=1)
-    verdict = model.calibration.judge(found, evidence, radius * scale.mean())
+    detections = model.calibration.detect(found, evidence, radius * scale.mean())
     measured = measure_draws(found, pixels, model.calibration.boundary_error * scale.mean(), pixel_size, rng)
-    objects = object_table(found, verdict, measured, pixel_size)
+    objects = object_table(found, detections, measured, pixel_size)
     if model.texture.classes > 1:
         kinds = np.concatenate(sampled.kinds)[found.position]
-        objects = objects.join(class_table(found, verdict, kinds, model.texture.classes))
+        objects = objects.join(class_table(found, detections, kinds, model.texture.classes))
         measured["class"] = 1 + kinds
     label_of = np.zeros(len(found.probability) + 1)
-    label_of[verdict.listed] = 1 + np.arange(len(verdict.listed))
+    label_of[detections.listed] = 1 + np.arange(len(detections.listed))
     rows = {
         "outline": found.outlines,
         "label": label_of[found.candidate],
-        "probability": np.append(verdict.probability, 0.0)[found.candidate],
+        "probability": np.append(detections.probability, 0.0)[found.candidate],
     }
     return Patch(
-        verdict.labels,
+        detections.labels,
         found.pixel_probability,
         found.restore(pixels),
-        np.array(verdict.count_variance),
+        np.array(detections.count_variance),
         found.draw,
         objects,
-        found.explanations(verdict.listed),
+        found.explanations(detections.listed),
         {name: np.asarray(values, np.float32) for name, values in (rows | dict(measured.items())).items()},
         {
-            str(name): np.reshape(column.to_numpy(), (effort.chains, -1))
+            str(name): np.reshape(column.to_numpy(), (lengths.chains, -1))
             for name, column in pd.DataFrame(sampled.statistics).items()
         },
     )

@@ -14,8 +14,8 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 from numpy.typing import NDArray
 
+from pmjump.applications.membranes.trace import Membranes
 from pmjump.applications.micrographs.intensity import normalised
-from pmjump.applications.micrographs.membranes import Membranes
 from pmjump.applications.micrographs.segment import Segmentation
 from pmjump.io.figures import write_figure
 from pmjump.io.rois import pixel_borders

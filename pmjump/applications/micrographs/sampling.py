@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 import pmjump as pj
-from pmjump.applications.micrographs.starts import basins, local_radius, outlines_of, seams
+from pmjump.applications.micrographs.initialise import basins, local_radius, outlines_of, seams
 from pmjump.applications.progress import Progress, silent
 from pmjump.distributions.curves.kernels.regions import covered_pixels
 from pmjump.distributions.textures.log_ratios import Remembered, log_ratios
@@ -30,23 +30,23 @@ _TEMPERATURE_RANGE = (0.25, 8.0)
 
 
 @dataclass(frozen=True)
-class Weighting:
+class LikelihoodWeights:
     """How far the evidence is trusted: the arguments of `GibbsTexture` of the same names.
 
     A texture errs alike all over an object, so the temperature follows the nearest object's radius, relative
-    to the template's, to the power `size_power`. A texture without a rim sees no gulf between abutting objects,
-    so covering one as long as a radius, where a watershed of the evidence finds it, costs `gulf` nats.
+    to the template's, to the power `size_power`. A texture without a rim sees no gap between abutting objects,
+    so covering one as long as a radius, where a watershed of the evidence finds it, costs `merge_penalty` nats.
     """
 
     temperature: float
     offset: float = 0.0
     smoothing: float = 0.0
     size_power: float = 0.0
-    gulf: float = 0.0
+    merge_penalty: float = 0.0
 
 
 @dataclass(frozen=True)
-class Effort:
+class ChainLengths:
     chains: int = 4
     tune: int = 20
     draws: int = 30
@@ -111,7 +111,7 @@ class SceneSampler:
         totals = covered_pixels(outlines, evidence.shape[1:]) @ evidence.reshape(len(evidence), -1).T
         return self.scene.pack(outline=outlines, kind=totals.argmax(axis=1))
 
-    def ratios(self, pixels: NDArray, weighting: Weighting) -> NDArray:
+    def ratios(self, pixels: NDArray, weighting: LikelihoodWeights) -> NDArray:
         """Each region's log ratio to the one around it, smoothed and offset."""
         ratios = log_ratios(self.densities.log_densities(pixels), weighting.smoothing)
         ratios[0] += weighting.offset
@@ -120,9 +120,9 @@ class SceneSampler:
     def run(
         self,
         pixels: NDArray,
-        weighting: Weighting,
+        weighting: LikelihoodWeights,
         density: float,
-        effort: Effort,
+        lengths: ChainLengths,
         rng: np.random.Generator,
         progress: Progress = silent,
         radius: float | None = None,
@@ -133,9 +133,9 @@ class SceneSampler:
         """
         pixels = pixels.astype(float)
         radius = radius or self.template.radius
-        trust_dips = weighting.gulf > 0
+        trust_dips = weighting.merge_penalty > 0
         ratios = self.ratios(pixels, weighting)
-        levels = (np.arange(effort.chains) + 0.5) / effort.chains
+        levels = (np.arange(lengths.chains) + 0.5) / lengths.chains
         labels = [basins(ratios, radius, level, trust_dips=trust_dips) for level in levels]
         starts = [outlines_of(_countable(one), self.template.vertices) for one in labels]
         area = pixels.shape[0] * pixels.shape[1]
@@ -146,16 +146,16 @@ class SceneSampler:
         data |= {"pixels": pixels, "frame": np.array(pixels.shape[:2], dtype=float)}
         sizes = (local_radius(basins(ratios, radius, trust_dips=trust_dips), radius) / radius) ** weighting.size_power
         data["temperature"] = weighting.temperature * np.clip(ndimage.gaussian_filter(sizes, 1), *_TEMPERATURE_RANGE)
-        gulfs = np.mean([seams(one) for one in labels], axis=0) if weighting.gulf else 0.0
-        data["offset"] = weighting.offset - weighting.gulf / (2 * radius) * data["temperature"] * gulfs
+        gaps = np.mean([seams(one) for one in labels], axis=0) if weighting.merge_penalty else 0.0
+        data["offset"] = weighting.offset - weighting.merge_penalty / (2 * radius) * data["temperature"] * gaps
         capacity = max(_LEAST_CAPACITY, 1 << int(1.5 * found).bit_length())
         while capacity <= 2 * LARGEST_COUNT:
             self._use(capacity, data)
             pm.set_data(data, model=self.model)
-            draws = Draws(effort.chains, [], [], [], ratios[0] + np.maximum(ratios[1:], 0).sum(axis=0))
+            draws = Draws(lengths.chains, [], [], [], ratios[0] + np.maximum(ratios[1:], 0).sum(axis=0))
             try:
                 with one_thread():
-                    return self._sample(draws, starts, effort, effort.moves_per_object * (found + 20), rng, progress)
+                    return self._sample(draws, starts, lengths, lengths.moves_per_object * (found + 20), rng, progress)
             except pj.SceneFullError:
                 capacity = 2 * self.capacity
         raise pj.SceneFullError(_TOO_MANY)
@@ -164,18 +164,23 @@ class SceneSampler:
         self,
         draws: Draws,
         starts: list[NDArray],
-        effort: Effort,
+        lengths: ChainLengths,
         moves: int,
         rng: np.random.Generator,
         progress: Progress,
     ) -> Draws:
         points = [{"objects": self._packed(start)} for start in starts]
         rows = []
-        options: Any = {"tune": effort.tune, "draws": effort.draws, "seeds": rng.spawn(effort.chains), "moves": moves}
+        options: Any = {
+            "tune": lengths.tune,
+            "draws": lengths.draws,
+            "seeds": rng.spawn(lengths.chains),
+            "moves": moves,
+        }
         for index, row in enumerate(self.step.iterate_together(points, **options)):
-            if index >= effort.tune:
+            if index >= lengths.tune:
                 rows.append([(self.scene.unpack(point["objects"]), statistics) for point, statistics in row])
-            progress("sampling", (index + 1) / (effort.tune + effort.draws))
+            progress("sampling", (index + 1) / (lengths.tune + lengths.draws))
         for marks, statistics in chain.from_iterable(zip(*rows, strict=True)):
             draws.outlines.append(marks.outline.astype(np.float32))
             draws.kinds.append(marks.get("kind", np.zeros(len(marks.outline), dtype=int)))

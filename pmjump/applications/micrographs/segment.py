@@ -13,12 +13,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from pmjump.applications.memory import require_memory
 from pmjump.applications.micrographs.intensity import channels_of, checked, checked_map, require_zoom
-from pmjump.applications.micrographs.model import MicrographModel
-from pmjump.applications.micrographs.patch import Patch, Recipe, segment_patch
+from pmjump.applications.micrographs.patch import ImageSettings, Patch, segment_patch
 from pmjump.applications.micrographs.posterior import posterior_tree
-from pmjump.applications.micrographs.sampling import Effort
+from pmjump.applications.micrographs.sampling import ChainLengths
 from pmjump.applications.micrographs.survey import surveyed
 from pmjump.applications.micrographs.tiles import Tile, stitched
+from pmjump.applications.micrographs.trained import MicrographModel
 from pmjump.applications.micrographs.unlabelled import CALIBRATION
 from pmjump.applications.progress import Progress, silent
 from pmjump.applications.workers import Workers
@@ -90,7 +90,7 @@ def segment(
     probability: ArrayLike | None = None,
     diameter: float | None = None,
     pixel_size: float | None = None,
-    draws: int = Effort.draws,
+    draws: int = ChainLengths.draws,
     seed: Any = 0,
     tile: int | None = None,
     backend: Backend = "numba",
@@ -132,22 +132,22 @@ def segment(
     if (probability is not None) != (model is not None and model.kind == "given"):
         raise ValueError("A probability map is needed with a model whose texture is 'given', and with no other.")
     pixels, given = checked_lazily(image, probability, model, "The image")
-    recipe, tiles = surveyed(Recipe(model, draws, pixel_size, diameter, backend), pixels, given, tile)
-    require_zoom(recipe.zoom)
+    settings, tiles = surveyed(ImageSettings(model, draws, pixel_size, diameter, backend), pixels, given, tile)
+    require_zoom(settings.zoom)
     rows, columns = tiles[0].stop - tiles[0].start
     need = (_BYTES_IN_A_TILE + _BYTES_FOR_A_DRAW * draws) * float(rows * columns)
     require_memory(
         need, f"A tile of {rows} x {columns} pixels with {draws} draws", "Use smaller tiles, or fewer draws."
     )
     if len(tiles) == 1:
-        patch = segment_patch(*_cut_out(pixels, given, tiles[0]), recipe, seed, progress)
+        patch = segment_patch(*_cut_out(pixels, given, tiles[0]), settings, seed, progress)
     else:
         seeds = np.random.default_rng(seed).integers(2**62, size=len(tiles))
         with TemporaryDirectory(prefix="pmjump-") as scratch:
-            settings = repr((model and model.digest, draws, pixel_size, diameter, tile, backend))
-            store = checkpoint_for(checkpoint, settings, seeds, pixels, given) or Checkpoint(Path(scratch))
+            arguments = repr((model and model.digest, draws, pixel_size, diameter, tile, backend))
+            store = checkpoint_for(checkpoint, arguments, seeds, pixels, given) or Checkpoint(Path(scratch))
             missing = [index for index in range(len(tiles)) if not store.holds(f"tile-{index}")]
-            tasks = ((*_cut_out(pixels, given, tiles[index]), recipe, seeds[index]) for index in missing)
+            tasks = ((*_cut_out(pixels, given, tiles[index]), settings, seeds[index]) for index in missing)
             _keep(missing, (workers or Workers(1)).map(segment_patch, tasks, len(missing)), store, progress)
             thinning = max(1, min(-(-len(tiles) // _TILES_PER_THINNING), draws // _FEWEST_KEPT))
             if workers and len(tiles) > _TILES_PER_THINNING:

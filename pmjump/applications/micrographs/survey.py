@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from pmjump.applications.micrographs.intensity import brightness_scale, tempering
-from pmjump.applications.micrographs.patch import Recipe
+from pmjump.applications.micrographs.patch import ImageSettings
 from pmjump.applications.micrographs.tiles import Tile, tiles_of
 from pmjump.applications.micrographs.unlabelled import infer_model, polarity
 
@@ -44,29 +44,31 @@ def is_large(shape: tuple[int, ...]) -> bool:
 
 
 def surveyed(
-    recipe: Recipe, image: NDArray, probability: NDArray | None, tile: int | None
-) -> tuple[Recipe, list[Tile]]:
+    settings: ImageSettings, image: NDArray, probability: NDArray | None, tile: int | None
+) -> tuple[ImageSettings, list[Tile]]:
     """`tile` is the side of a tile's core, if the user chose one."""
-    model = recipe.model
-    diameter = recipe.diameter
+    model = settings.model
+    diameter = settings.diameter
     if model is not None:
-        zoom = model.zoom * (recipe.pixel_size / model.pixel_size if recipe.pixel_size and model.pixel_size else 1.0)
+        zoom = model.zoom * (
+            settings.pixel_size / model.pixel_size if settings.pixel_size and model.pixel_size else 1.0
+        )
         zoom = 2 * model.template.radius / diameter if diameter else zoom
         low, span = (
             brightness_scale(_sample(image), model.least_contrast)
             if probability is None
             else (0.0, 1 / tempering(_sample(probability), model.most_confidence))
         )
-        recipe = replace(recipe, zoom=zoom, low=low, span=span)
+        settings = replace(settings, zoom=zoom, low=low, span=span)
     elif tile or is_large(image.shape):
         part = _busiest_part(image)
         model, observed = infer_model(part, diameter, sign := polarity(part))
         zoom = len(observed) / len(part)
-        recipe = replace(recipe, sign=sign, diameter=diameter or 2 * model.template.radius / zoom)
+        settings = replace(settings, sign=sign, diameter=diameter or 2 * model.template.radius / zoom)
     else:
-        return recipe, tiles_of(image.shape, max(image.shape), 0)
+        return settings, tiles_of(image.shape, max(image.shape), 0)
     largest = 2 * model.template.radius * np.exp(2.5 * model.template.radius_spread)
     halo = int(min(_LARGEST_TILE / 4, max(_LEAST_HALO, largest) / zoom))
     side = tile or int(np.clip(_TILE / zoom, _LEAST_HALO, _LARGEST_TILE))
     is_whole = not tile and image.shape[0] * image.shape[1] <= _WHOLE_UP_TO * side**2
-    return recipe, tiles_of(image.shape, max(image.shape) if is_whole else side, halo)
+    return settings, tiles_of(image.shape, max(image.shape) if is_whole else side, halo)

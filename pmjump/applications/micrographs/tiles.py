@@ -13,8 +13,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from pmjump.applications.micrographs.initialise import on_frame
 from pmjump.applications.micrographs.patch import Patch
-from pmjump.applications.micrographs.starts import on_frame
 
 _MOST_COVERED = 0.4
 

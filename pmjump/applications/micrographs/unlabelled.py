@@ -15,12 +15,12 @@ from skimage.morphology import h_maxima
 from skimage.segmentation import watershed
 
 import pmjump as pj
-from pmjump.applications.micrographs.calibration import Calibration
+from pmjump.applications.micrographs.calibration import DetectionCalibration
+from pmjump.applications.micrographs.initialise import without_specks
 from pmjump.applications.micrographs.intensity import without_hot_pixels, zoomed
-from pmjump.applications.micrographs.model import MicrographModel
-from pmjump.applications.micrographs.sampling import SceneSampler, Weighting
-from pmjump.applications.micrographs.starts import without_specks
-from pmjump.distributions.textures.log_ratios import with_gulfs
+from pmjump.applications.micrographs.sampling import LikelihoodWeights, SceneSampler
+from pmjump.applications.micrographs.trained import MicrographModel
+from pmjump.distributions.textures.log_ratios import with_gaps
 from pmjump.steppers.backends import Backend
 
 _ROUNDS = 3
@@ -38,14 +38,14 @@ _CERTAINTY = 4.0
 _RIM = 0.35
 _RADIUS_SPREAD = 0.35
 # Fitted to fluorescent nuclei.
-CALIBRATION = Calibration((1.33, 0.29, 3.55, 0.33, 1.42, 0.57, -0.64, -0.96), 0.41, dispersion=2.0)
+CALIBRATION = DetectionCalibration((1.33, 0.29, 3.55, 0.33, 1.42, 0.57, -0.64, -0.96), 0.41, dispersion=2.0)
 
 
 @dataclass(frozen=True, eq=False)
 class ContrastTexture(pj.Texture):
     """Observes a pixel's log odds of lying in an object and, if it does, of lying in the core."""
 
-    gulf_reach: int
+    gap_reach: int
     rim: float = _RIM
 
     @property
@@ -54,15 +54,15 @@ class ContrastTexture(pj.Texture):
 
     def log_densities(self, image: NDArray) -> NDArray:
         inside, core = np.moveaxis(1 / (1 + np.exp(-image)), -1, 0)
-        return with_gulfs(np.array([1 - inside, inside * (1 - core), inside * core]), self.gulf_reach)
+        return with_gaps(np.array([1 - inside, inside * (1 - core), inside * core]), self.gap_reach)
 
     def simulate(self, rng: np.random.Generator, inside: NDArray) -> NDArray:
         raise NotImplementedError("A contrast texture cannot simulate images.")
 
 
 @cache
-def _sampler(gulf_reach: int, backend: Backend) -> SceneSampler:
-    return SceneSampler(ContrastTexture(gulf_reach), pj.Template.smooth(radius_spread=_RADIUS_SPREAD), backend)
+def _sampler(gap_reach: int, backend: Backend) -> SceneSampler:
+    return SceneSampler(ContrastTexture(gap_reach), pj.Template.smooth(radius_spread=_RADIUS_SPREAD), backend)
 
 
 class _InferredModel(MicrographModel):
@@ -71,7 +71,7 @@ class _InferredModel(MicrographModel):
     texture: ContrastTexture
 
     def sampler(self, backend: Backend) -> SceneSampler:
-        return _sampler(self.texture.gulf_reach, backend)
+        return _sampler(self.texture.gap_reach, backend)
 
 
 def _blob_scale(grey: NDArray) -> tuple[float, float]:
@@ -139,7 +139,7 @@ def _survey(grey: NDArray, radius: float, is_known: bool, rounds: int) -> tuple[
         labels *= np.isin(labels, labels[relative > _LEAST_PEAK])
         if not is_known and labels.any():
             areas = np.bincount(labels.ravel())[1:]
-            # Weighting by radius keeps specks from setting the size.
+            # LikelihoodWeights by radius keeps specks from setting the size.
             typical = np.quantile(areas, 0.5, weights=np.sqrt(areas), method="inverted_cdf")
             radius = max(_LEAST_RADIUS, float(np.sqrt(typical / np.pi)))
     return relative, labels, radius
@@ -178,6 +178,10 @@ def infer_model(pixels: NDArray, diameter: float | None, sign: float | None = No
     density = max(1, len(np.unique(labels)) - 1) / labels.size
     calibration = replace(CALIBRATION, boundary_shift=0.03 * radius, boundary_error=0.09 * radius)
     model = _InferredModel(
-        ContrastTexture(round(radius / 2)), template, Weighting(radius**2 / 20, size_power=1.5), density, calibration
+        ContrastTexture(round(radius / 2)),
+        template,
+        LikelihoodWeights(radius**2 / 20, size_power=1.5),
+        density,
+        calibration,
     )
     return model, _log_odds(relative, labels)

@@ -13,7 +13,7 @@ from pmjump.distributions.textures.classical import Texture
 
 _REMEMBERED_VALUES = 10_000_000
 _LEAST_PROBABILITY = 0.01
-_GULF_NATS = 15.0
+_GAP_NATS = 15.0
 
 
 def require_image(image: NDArray, channels: int, name: str = "The image") -> None:
@@ -68,15 +68,15 @@ def between_objects(labels: NDArray, width: int) -> NDArray:
     return lowest < ndimage.maximum_filter(labels, width)
 
 
-def with_gulfs(probabilities: NDArray, reach: int) -> NDArray:
-    """Log densities from the probabilities of background, rim and core, in which no core may span a gulf.
+def with_gaps(probabilities: NDArray, reach: int) -> NDArray:
+    """Log densities from the probabilities of background, rim and core, in which no core may span a gap.
 
-    A gulf between two cores has few pixels, and on its own evidence would lose to the prior's cost of a second object.
+    A gap between two cores has few pixels, and on its own evidence would lose to the prior's cost of a second object.
     """
     densities = np.log(probabilities + _LEAST_PROBABILITY, dtype=float)
     core = probabilities[2]
     if reach:
-        densities[2] -= _GULF_NATS * (closing(core, disk(reach, decomposition="crosses")) - core)
+        densities[2] -= _GAP_NATS * (closing(core, disk(reach, decomposition="crosses")) - core)
     return densities
 
 

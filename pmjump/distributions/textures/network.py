@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import ndimage, special
 
 from pmjump.distributions.textures.classical import Texture
-from pmjump.distributions.textures.log_ratios import between_objects, with_gulfs
+from pmjump.distributions.textures.log_ratios import between_objects, with_gaps
 
 _CROP = 96
 _BATCH = 6
@@ -140,7 +140,7 @@ class NetworkTexture(Texture):
     weights: Mapping[str, NDArray]
     rim: float = _RIM
     # Valleys between cores are sought up to twice this many pixels wide.
-    gulf_reach: int = 0
+    gap_reach: int = 0
 
     @property
     def channels(self) -> int:
@@ -178,7 +178,7 @@ class NetworkTexture(Texture):
         return logs - logs.max(axis=0)
 
     def log_densities(self, image: NDArray) -> NDArray:
-        return with_gulfs(np.moveaxis(self.probabilities(image)[_HEADS[0]], -1, 0), self.gulf_reach)
+        return with_gaps(np.moveaxis(self.probabilities(image)[_HEADS[0]], -1, 0), self.gap_reach)
 
     def simulate(self, rng: np.random.Generator, inside: NDArray) -> NDArray:
         raise NotImplementedError("A network texture cannot simulate images. Leave the image out of var_names.")

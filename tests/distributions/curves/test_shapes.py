@@ -1,4 +1,4 @@
-"""Traced templates, open curves, and the cut through a gulf."""
+"""Traced templates, open curves, and the cut through a gap."""
 
 import numpy as np
 import pymc as pm
@@ -83,7 +83,7 @@ def test_a_membrane_grows_from_a_seed_or_from_nothing(seeded):
     assert abs(path[:, 0] - 20 - 6 * np.sin(path[:, 1] / 10)).mean() < 1
 
 
-def test_the_likeliest_cut_runs_through_the_gulf():
+def test_the_likeliest_cut_runs_through_the_gap():
     large, small = 10 * CIRCLE, 6 * CIRCLE + [0, 15]
     pair = resample(np.vstack([large[2:-1], np.roll(small, -15, axis=0)[:-5]]), 48)
     areas = [pj.outline_area(side.eval(mode="FAST_COMPILE")) for side in Divide()(pair, np.zeros(2))]

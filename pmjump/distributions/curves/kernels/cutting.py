@@ -1,7 +1,7 @@
 """Cutting a polygon in two along a line, and joining two into one.
 
 These only centre proposals, so a crude result costs acceptance and never correctness. A cut is two
-numbers of order one: the line's angle and offset from the polygon's waist, which is where gulfs
+numbers of order one: the line's angle and offset from the polygon's waist, which is where gaps
 between abutting objects meet.
 """
 

@@ -13,10 +13,10 @@ from scipy import ndimage
 
 import pmjump as pj
 from pmjump.applications.chains import kept_draws
+from pmjump.applications.membranes.skeleton import branches, centre_lines
 from pmjump.applications.micrographs import intensity
-from pmjump.applications.micrographs.lessons import Lessons
-from pmjump.applications.micrographs.model import training_settings
-from pmjump.applications.micrographs.skeleton import branches, centre_lines
+from pmjump.applications.micrographs.trained import training_settings
+from pmjump.applications.micrographs.training.network import ResumableTraining
 from pmjump.applications.progress import Progress, silent
 from pmjump.distributions.textures.network import DEFAULT_STEPS, NetworkTraining
 from pmjump.io.archive import read_archive, write_archive
@@ -116,7 +116,7 @@ def train_membranes(
     least_contrast = intensity.least_contrast(pixels)
     pixels = [intensity.normalised(x, least_contrast) for x in pixels]
     store = checkpoint_for(checkpoint, steps, seed, *pixels, *bands)
-    network = Lessons(NetworkTraining(channels, steps, seed), store, progress).until(steps, pixels, bands)
+    network = ResumableTraining(NetworkTraining(channels, steps, seed), store, progress).until(steps, pixels, bands)
     return MembraneModel(network, least_contrast, training_settings(len(images), seed, steps))
 
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from skimage.measure import label as connected_pieces
 
 from pmjump.applications.micrographs import intensity
-from pmjump.applications.micrographs.starts import on_frame
+from pmjump.applications.micrographs.initialise import on_frame
 
 # Objects are rescaled to a median radius in this range, which the textures' reach suits.
 _RADII = (4.0, 16.0)
@@ -21,7 +21,7 @@ _MOST_OF_FRAME = 0.6
 
 
 @dataclass(frozen=True)
-class Tile:
+class LabelledImage:
     pixels: NDArray
     labels: NDArray
     classes: NDArray
@@ -30,14 +30,14 @@ class Tile:
     def count(self) -> int:
         return int(self.labels.max(initial=0))
 
-    def cut(self, rows: int, columns: int) -> list["Tile"]:
+    def cut(self, rows: int, columns: int) -> list["LabelledImage"]:
         edges = (
             np.linspace(0, n, parts + 1).astype(int)
             for n, parts in zip(self.labels.shape, (rows, columns), strict=True)
         )
         boxes = product(*([slice(*ends) for ends in pairwise(along)] for along in edges))
         return [
-            Tile(self.pixels[box], _numbered(self.labels[box]), self.classes[box])
+            LabelledImage(self.pixels[box], _numbered(self.labels[box]), self.classes[box])
             for box in boxes
             if self.labels[box].max() >= 0
         ]
@@ -47,7 +47,7 @@ class Tile:
 class TrainingSet:
     """`scaling` holds the fields of `MicrographModel` that bring another image to the tiles' scale."""
 
-    images: list[Tile]
+    images: list[LabelledImage]
     scaling: dict[str, Any]
 
     @classmethod
@@ -91,7 +91,7 @@ class TrainingSet:
         scaled = []
         for x, one, kind, own in zip(pixels, numbered, kinds, zooms, strict=True):
             one, kind = (intensity.zoomed(numbers, zoom * own, is_labels=True) for numbers in (one, kind))
-            scaled.append(Tile(intensity.zoomed(x, zoom * own), _numbered(one), kind))
+            scaled.append(LabelledImage(intensity.zoomed(x, zoom * own), _numbered(one), kind))
         return cls(scaled, scaling)
 
     @property
@@ -102,7 +102,7 @@ class TrainingSet:
     def classes(self) -> int:
         return max(int(image.classes.max()) for image in self.images)
 
-    def tiles(self, least: int) -> list[Tile]:
+    def tiles(self, least: int) -> list[LabelledImage]:
         """Parts of moderate size, and quarters of those if there would be fewer than `least`."""
         tiles = [tile for x in self.images for tile in x.cut(*(-(-n // _LARGEST_TILE) for n in x.labels.shape))]
         if len(tiles) >= least:

@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 
 import pmjump as pj
 from pmjump.applications.micrographs.intensity import channels_of
-from pmjump.applications.micrographs.lessons import Lessons
-from pmjump.applications.micrographs.model import TEXTURES, MicrographModel, TextureKind, training_settings
 from pmjump.applications.micrographs.sampling import SceneSampler
-from pmjump.applications.micrographs.training_set import Tile, TrainingSet
-from pmjump.applications.micrographs.weighing import Weighing
+from pmjump.applications.micrographs.trained import TEXTURES, MicrographModel, TextureKind, training_settings
+from pmjump.applications.micrographs.training.data import LabelledImage, TrainingSet
+from pmjump.applications.micrographs.training.network import ResumableTraining
+from pmjump.applications.micrographs.training.temperature import WeightSearch
 from pmjump.applications.progress import Progress, silent
 from pmjump.distributions.curves.template import trace_labels
 from pmjump.distributions.textures.network import DEFAULT_STEPS, NetworkTraining
@@ -23,7 +23,7 @@ from pmjump.io.record import checkpoint_for
 _HELD_BACK = 0.3
 # The share of its steps that the network takes before it sees the held-back tiles.
 _STEPS_WITHOUT = 0.6
-# Weighing stops taking tiles at either of these, which bounds its time.
+# WeightSearch stops taking tiles at either of these, which bounds its time.
 _MOST_PIXELS = 2_000_000
 _MOST_OBJECTS = 500
 _MAP_FLOOR = 0.05
@@ -87,9 +87,11 @@ def train(
         held_back = _within_budget(tiles[: max(1, round(_HELD_BACK * len(tiles)))])
         inputs = (array for image in data.images for array in vars(image).values())
         training = NetworkTraining(channels_of(images[0]), steps, seed, data.classes)
-        lessons = Lessons(training, checkpoint_for(checkpoint, steps, seed, *inputs), progress)
-        weighed: pj.Texture = lessons.until(round(_STEPS_WITHOUT * steps), *_columns(tiles[len(held_back) :] or tiles))
-        fitted: pj.Texture = lessons.until(steps, *_columns(data.images))
+        resumable = ResumableTraining(training, checkpoint_for(checkpoint, steps, seed, *inputs), progress)
+        weighed: pj.Texture = resumable.until(
+            round(_STEPS_WITHOUT * steps), *_columns(tiles[len(held_back) :] or tiles)
+        )
+        fitted: pj.Texture = resumable.until(steps, *_columns(data.images))
     else:
         # These textures have too few parameters to remember an image, so nothing need be held back.
         held_back = _within_budget(tiles)
@@ -97,10 +99,12 @@ def train(
             pj.GivenTexture(_MAP_FLOOR) if texture == "given" else TEXTURES[texture].fit(*_columns(data.images)[:2])
         )
         weighed = fitted
-    weighting, calibration = Weighing(SceneSampler(weighed, template), held_back, data.density, rng, progress).fit()
+    weighting, calibration = WeightSearch(SceneSampler(weighed, template), held_back, data.density, rng, progress).fit()
     if others := _within_budget(tiles[len(held_back) :]):
         # Where an edge is drawn differs from image to image, so the few held back would be a poor guide.
-        shift = Weighing(SceneSampler(fitted, template), others, data.density, rng, progress).boundary_shift(weighting)
+        shift = WeightSearch(SceneSampler(fitted, template), others, data.density, rng, progress).boundary_shift(
+            weighting
+        )
         shift = np.average([calibration.boundary_shift, shift], weights=[len(held_back), len(others)])
         calibration = replace(calibration, boundary_shift=float(shift))
     settings = training_settings(len(images), seed, steps if texture == "network" else None)
@@ -133,10 +137,10 @@ def _template(data: TrainingSet) -> pj.Template:
     return pj.Template.from_outlines(outlines, vertices=vertices, mirror=True)
 
 
-def _columns(tiles: Sequence[Tile]) -> tuple[list[Any], list[Any], list[Any]]:
+def _columns(tiles: Sequence[LabelledImage]) -> tuple[list[Any], list[Any], list[Any]]:
     return [tile.pixels for tile in tiles], [tile.labels for tile in tiles], [tile.classes for tile in tiles]
 
 
-def _within_budget(tiles: list[Tile]) -> list[Tile]:
+def _within_budget(tiles: list[LabelledImage]) -> list[LabelledImage]:
     spent = np.cumsum([max(tile.labels.size / _MOST_PIXELS, tile.count / _MOST_OBJECTS) for tile in tiles])
     return tiles[: 1 + int(np.searchsorted(spent, 1.0))]

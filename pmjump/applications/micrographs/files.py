@@ -9,11 +9,11 @@ from typing import Any
 from numpy.typing import NDArray
 
 from pmjump.applications.jobs import Job, run_jobs
-from pmjump.applications.micrographs.model import MicrographModel
 from pmjump.applications.micrographs.results import ResultFolder, Tables
 from pmjump.applications.micrographs.segment import checked_lazily, segment
 from pmjump.applications.micrographs.survey import is_large
-from pmjump.applications.micrographs.train import train
+from pmjump.applications.micrographs.trained import MicrographModel
+from pmjump.applications.micrographs.training.train import train
 from pmjump.applications.progress import Progress, silent
 from pmjump.applications.workers import Workers
 from pmjump.io.checkpoint import Checkpoint

@@ -14,7 +14,7 @@ _SECONDS_BETWEEN_SAVES = 5.0
 
 
 @dataclass(frozen=True)
-class Lessons:
+class ResumableTraining:
     training: NetworkTraining
     store: Checkpoint | None
     progress: Progress

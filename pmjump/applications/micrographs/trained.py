@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import pmjump as pj
-from pmjump.applications.micrographs.calibration import Calibration
-from pmjump.applications.micrographs.sampling import SceneSampler, Weighting
+from pmjump.applications.micrographs.calibration import DetectionCalibration
+from pmjump.applications.micrographs.sampling import LikelihoodWeights, SceneSampler
 from pmjump.io.archive import read_archive, write_archive
 from pmjump.io.record import digest_of_arrays
 from pmjump.steppers.backends import Backend
@@ -26,6 +26,9 @@ TEXTURES: dict[str, Any] = {
     "given": pj.GivenTexture,
 }
 _NUMBERS = ("density", "most_confidence", "zoom", "pixel_size")
+# Fields that a model file holds under another name.
+_STORED_NAMES = {"merge_penalty": "gulf", "gap_reach": "gulf_reach"}
+_FIELD_NAMES = {stored: name for name, stored in _STORED_NAMES.items()}
 
 
 def training_settings(images: int, seed: int, steps: int | None) -> dict[str, Any]:
@@ -58,9 +61,9 @@ class MicrographModel:
 
     texture: pj.Texture
     template: pj.Template
-    weighting: Weighting
+    weighting: LikelihoodWeights
     density: float
-    calibration: Calibration = field(default_factory=Calibration)
+    calibration: DetectionCalibration = field(default_factory=DetectionCalibration)
     least_contrast: NDArray | float = 0.0
     most_confidence: float = 1.0
     zoom: float = 1.0
@@ -94,9 +97,9 @@ class MicrographModel:
         write_archive(Path(path), header | {"settings": self.settings}, arrays)
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        header = {name: asdict(getattr(self, name)) for name in ("weighting", "calibration")}
-        parts = {"texture": self.texture, "template": self.template}
-        arrays = _flat({name: _fields(part) for name, part in parts.items()} | {"least_contrast": self.least_contrast})
+        header = {"weighting": _renamed(asdict(self.weighting), _STORED_NAMES), "calibration": asdict(self.calibration)}
+        parts = {"texture": _renamed(_fields(self.texture), _STORED_NAMES), "template": _fields(self.template)}
+        arrays = _flat(parts | {"least_contrast": self.least_contrast})
         numbers = {name: getattr(self, name) for name in _NUMBERS}
         return {"kind": self.kind, **numbers, **header}, arrays
 
@@ -108,10 +111,10 @@ class MicrographModel:
             raise ValueError(f"{path} is a model of {header['kind']}, for pmjump trace.")
         parts = _nested(arrays)
         return cls(
-            TEXTURES[header["kind"]](**parts["texture"]),
+            TEXTURES[header["kind"]](**_renamed(parts["texture"], _FIELD_NAMES)),
             pj.Template(**parts["template"]),
-            Weighting(**header["weighting"]),
-            calibration=Calibration(**header["calibration"]),
+            LikelihoodWeights(**_renamed(header["weighting"], _FIELD_NAMES)),
+            calibration=DetectionCalibration(**header["calibration"]),
             least_contrast=parts["least_contrast"],
             settings=header.get("settings", {}),
             **{name: header[name] for name in _NUMBERS},
@@ -130,6 +133,10 @@ def _remembered(digest: str, values: dict[str, Any]) -> MicrographModel:
 
 def _fields(part: Any) -> dict[str, Any]:
     return {entry.name: getattr(part, entry.name) for entry in fields(part)}
+
+
+def _renamed[T](values: Mapping[str, T], names: Mapping[str, str]) -> dict[str, T]:
+    return {names.get(name, name): value for name, value in values.items()}
 
 
 def _flat(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from pmjump.applications.jobs import Job, run_jobs
-from pmjump.applications.micrographs.batch import labelled_images, unfinished_model
+from pmjump.applications.membranes.trace import MembraneModel, trace, train_membranes
+from pmjump.applications.micrographs.files import labelled_images, unfinished_model
 from pmjump.applications.micrographs.intensity import checked
-from pmjump.applications.micrographs.membranes import MembraneModel, trace, train_membranes
 from pmjump.applications.micrographs.pictures import write_membrane_overlay
 from pmjump.applications.progress import Progress, silent
 from pmjump.applications.workers import Workers

@@ -1,0 +1,1 @@
+"""Membranes in micrographs, as scenes of ribbons."""

@@ -1,0 +1,1 @@
+"""Fitting a `MicrographModel` to labelled images."""
