@@ -28,9 +28,9 @@ from .applications.micrographs.segment import Segmentation as Segmentation, segm
 from .applications.micrographs.trained import MicrographModel as MicrographModel
 from .applications.micrographs.training.train import train as train
 from .applications.resumable import sample_to_disk as sample_to_disk
+from .applications.running.workers import Workers as Workers
 from .applications.tracks.simulation import simulate_flights as simulate_flights
 from .applications.tracks.track import Tracking as Tracking, track as track
-from .applications.workers import Workers as Workers
 from .distributions.curves.closed import ClosedCurve as ClosedCurve
 from .distributions.curves.kernels.polygons import (
     outline_area as outline_area,

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import pmjump as pj
-from pmjump.applications.workers import ONE_CORE
+from pmjump.applications.running.workers import ONE_CORE
 from pmjump.cli.display import Display
 
 

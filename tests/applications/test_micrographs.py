@@ -17,9 +17,9 @@ from skimage.morphology import skeletonize
 
 import pmjump as pj
 from pmjump.analysis.scoring import centre_line_f1, f1_score
-from pmjump.applications import memory
 from pmjump.applications.micrographs import sampling
 from pmjump.applications.micrographs.demo import simulate
+from pmjump.applications.running import memory
 from pmjump.cli.main import main
 from pmjump.io.images import read_image
 from tests import STORED

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from pmjump.applications.anatomy.overview import write_overview
 from pmjump.applications.anatomy.register import checked_pairs, register
 from pmjump.applications.anatomy.registration import Registration
-from pmjump.applications.jobs import Job, run_jobs
-from pmjump.applications.progress import Progress, silent
-from pmjump.applications.workers import Workers
+from pmjump.applications.running.jobs import Job, run_jobs
+from pmjump.applications.running.progress import Progress, silent
+from pmjump.applications.running.workers import Workers
 from pmjump.io.folders import output_names
 from pmjump.io.landmarks import AXES, read_landmarks
 from pmjump.io.netcdf import write_tree

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pmjump.applications.memory import require_memory
+from pmjump.applications.running.memory import require_memory
 from pmjump.distributions.deformations.kernels.lattice import Lattice
 from pmjump.io.formats import MOST_CHANNELS
 from pmjump.io.scans import LARGEST_SCAN

@@ -14,7 +14,7 @@ from pmjump.applications.anatomy.pair import Pair, Subject
 from pmjump.applications.anatomy.registration import Registration
 from pmjump.applications.anatomy.spread import DEFAULT_DRAWS, MOST_DRAWS, Spread
 from pmjump.applications.anatomy.variation import Variation
-from pmjump.applications.progress import Progress, silent
+from pmjump.applications.running.progress import Progress, silent
 from pmjump.distributions.deformations.kernels.lattice import enlarged
 from pmjump.io.record import checkpoint_for
 from pmjump.steppers.backends import Backend, one_thread

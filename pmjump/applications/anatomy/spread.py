@@ -13,8 +13,8 @@ from pmjump.applications.anatomy.fitting import Fit
 from pmjump.applications.anatomy.pair import transformed
 from pmjump.applications.anatomy.tally import Tally
 from pmjump.applications.anatomy.unresolved import unresolved_error
-from pmjump.applications.chains import by_chain, kept_draws, stored_tree
-from pmjump.applications.progress import Progress
+from pmjump.applications.running.chains import by_chain, kept_draws, stored_tree
+from pmjump.applications.running.progress import Progress
 from pmjump.distributions.deformations.kernels.lattice import enlarged
 from pmjump.io.checkpoint import Checkpoint
 from pmjump.steppers.cascade.search import Search

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from pmjump.applications.jobs import Job, run_jobs
 from pmjump.applications.membranes.trace import MembraneModel, trace, train_membranes
 from pmjump.applications.micrographs.files import labelled_images, unfinished_model
 from pmjump.applications.micrographs.intensity import checked
 from pmjump.applications.micrographs.pictures import write_membrane_overlay
-from pmjump.applications.progress import Progress, silent
-from pmjump.applications.workers import Workers
+from pmjump.applications.running.jobs import Job, run_jobs
+from pmjump.applications.running.progress import Progress, silent
+from pmjump.applications.running.workers import Workers
 from pmjump.io.folders import named_images
 from pmjump.io.images import Choice, Image, read_image, read_labels, write_tiff
 from pmjump.io.record import RunFolder, digest_of_arrays

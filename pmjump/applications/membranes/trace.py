@@ -12,12 +12,12 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
 import pmjump as pj
-from pmjump.applications.chains import kept_draws
 from pmjump.applications.membranes.skeleton import branches, centre_lines
 from pmjump.applications.micrographs import intensity
 from pmjump.applications.micrographs.trained import training_settings
 from pmjump.applications.micrographs.training.network import ResumableTraining
-from pmjump.applications.progress import Progress, silent
+from pmjump.applications.running.chains import kept_draws
+from pmjump.applications.running.progress import Progress, silent
 from pmjump.distributions.textures.network import DEFAULT_STEPS, NetworkTraining
 from pmjump.io.archive import read_archive, write_archive
 from pmjump.io.record import checkpoint_for, digest_of_arrays

@@ -12,7 +12,7 @@ from pmjump.applications.micrographs.results import ResultFolder, Tables
 from pmjump.applications.micrographs.sampling import LikelihoodWeights
 from pmjump.applications.micrographs.segment import Segmentation, segment
 from pmjump.applications.micrographs.trained import MicrographModel
-from pmjump.applications.progress import Progress, silent
+from pmjump.applications.running.progress import Progress, silent
 
 SIMULATED_COUNT = 9
 _SHAPE = (200, 300)

@@ -8,14 +8,14 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from pmjump.applications.jobs import Job, run_jobs
 from pmjump.applications.micrographs.results import ResultFolder, Tables
 from pmjump.applications.micrographs.segment import checked_lazily, segment
 from pmjump.applications.micrographs.survey import is_large
 from pmjump.applications.micrographs.trained import MicrographModel
 from pmjump.applications.micrographs.training.train import train
-from pmjump.applications.progress import Progress, silent
-from pmjump.applications.workers import Workers
+from pmjump.applications.running.jobs import Job, run_jobs
+from pmjump.applications.running.progress import Progress, silent
+from pmjump.applications.running.workers import Workers
 from pmjump.io.checkpoint import Checkpoint
 from pmjump.io.folders import companion, images_in, named_images, required_companion, without_companions
 from pmjump.io.images import Choice, Image, read_classes, read_image, read_labels, read_probability

@@ -14,7 +14,7 @@ from pmjump.applications.micrographs.measurements import class_table, measure_dr
 from pmjump.applications.micrographs.sampling import LEAST_AREA, ChainLengths
 from pmjump.applications.micrographs.trained import MicrographModel
 from pmjump.applications.micrographs.unlabelled import infer_model
-from pmjump.applications.progress import Progress, silent
+from pmjump.applications.running.progress import Progress, silent
 from pmjump.distributions.curves.kernels.polygons import shifted
 from pmjump.steppers.backends import Backend
 

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from pmjump.applications.chains import by_chain, in_slots, stored_tree
+from pmjump.applications.running.chains import by_chain, in_slots, stored_tree
 
 
 def posterior_tree(

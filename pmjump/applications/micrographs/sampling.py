@@ -14,7 +14,7 @@ from scipy import ndimage
 
 import pmjump as pj
 from pmjump.applications.micrographs.initialise import basins, local_radius, outlines_of, seams
-from pmjump.applications.progress import Progress, silent
+from pmjump.applications.running.progress import Progress, silent
 from pmjump.distributions.curves.kernels.regions import covered_pixels
 from pmjump.distributions.textures.log_ratios import Remembered, log_ratios
 from pmjump.steppers.backends import Backend, compile_kwargs, one_thread

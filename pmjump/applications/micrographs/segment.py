@@ -11,7 +11,6 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
-from pmjump.applications.memory import require_memory
 from pmjump.applications.micrographs.intensity import channels_of, checked, checked_map, require_zoom
 from pmjump.applications.micrographs.patch import ImageSettings, Patch, segment_patch
 from pmjump.applications.micrographs.posterior import posterior_tree
@@ -20,8 +19,9 @@ from pmjump.applications.micrographs.survey import surveyed
 from pmjump.applications.micrographs.tiles import Tile, stitched
 from pmjump.applications.micrographs.trained import MicrographModel
 from pmjump.applications.micrographs.unlabelled import CALIBRATION
-from pmjump.applications.progress import Progress, silent
-from pmjump.applications.workers import Workers
+from pmjump.applications.running.memory import require_memory
+from pmjump.applications.running.progress import Progress, silent
+from pmjump.applications.running.workers import Workers
 from pmjump.io.checkpoint import Checkpoint
 from pmjump.io.formats import require_size
 from pmjump.io.record import checkpoint_for

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pmjump.applications.progress import Progress, silent
+from pmjump.applications.running.progress import Progress, silent
 from pmjump.applications.tracks.pictures import write_picture
 from pmjump.applications.tracks.track import track
 from pmjump.distributions.tracks.camera import Camera

@@ -9,8 +9,8 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from pmjump.applications.chains import by_chain, in_slots, kept_draws, stored_tree
-from pmjump.applications.progress import Progress, silent
+from pmjump.applications.running.chains import by_chain, in_slots, kept_draws, stored_tree
+from pmjump.applications.running.progress import Progress, silent
 from pmjump.applications.tracks.beams import Beams, beamwidths
 from pmjump.applications.tracks.candidates import marks_of
 from pmjump.applications.tracks.model import MOST_TRACKS, Frames, build, flying, level_range

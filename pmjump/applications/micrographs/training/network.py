@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from numpy.typing import NDArray
 
-from pmjump.applications.progress import Progress
+from pmjump.applications.running.progress import Progress
 from pmjump.distributions.textures.network import NetworkTexture, NetworkTraining
 from pmjump.io.checkpoint import Checkpoint
 

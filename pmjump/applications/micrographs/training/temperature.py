@@ -11,7 +11,7 @@ import pmjump as pj
 from pmjump.applications.micrographs.calibration import DetectionCalibration, Example, calibrate, score
 from pmjump.applications.micrographs.sampling import LEAST_AREA, ChainLengths, Draws, LikelihoodWeights, SceneSampler
 from pmjump.applications.micrographs.training.data import LabelledImage
-from pmjump.applications.progress import Progress
+from pmjump.applications.running.progress import Progress
 from pmjump.distributions.curves.kernels.polygons import shifted
 
 # The log likelihood that a typical object gains, where the search for the temperature starts.

@@ -15,7 +15,7 @@ from pmjump.applications.micrographs.trained import TEXTURES, MicrographModel, T
 from pmjump.applications.micrographs.training.data import LabelledImage, TrainingSet
 from pmjump.applications.micrographs.training.network import ResumableTraining
 from pmjump.applications.micrographs.training.temperature import WeightSearch
-from pmjump.applications.progress import Progress, silent
+from pmjump.applications.running.progress import Progress, silent
 from pmjump.distributions.curves.template import trace_labels
 from pmjump.distributions.textures.network import DEFAULT_STEPS, NetworkTraining
 from pmjump.io.record import checkpoint_for

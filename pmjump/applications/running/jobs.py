@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pmjump.applications.progress import Progress, part_of
-from pmjump.applications.workers import FAILURES, Workers, attempt
+from pmjump.applications.running.progress import Progress, part_of
+from pmjump.applications.running.workers import FAILURES, Workers, attempt
 
 KEPT = ", kept from an earlier run"
 

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
-from pmjump.applications.progress import Progress
+from pmjump.applications.running.progress import Progress
 from pmjump.io.archive import FORMAT_VERSION
 from pmjump.io.checkpoint import Checkpoint
 from pmjump.steppers.resuming import Draw

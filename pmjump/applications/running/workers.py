@@ -14,7 +14,7 @@ from typing import Any, Self
 
 from threadpoolctl import threadpool_limits
 
-from pmjump.applications.memory import memory_limit
+from pmjump.applications.running.memory import memory_limit
 
 # What bad input, a full disk or a full memory raise. One task's does not stop the others.
 FAILURES = (ValueError, OSError, RuntimeError, MemoryError)

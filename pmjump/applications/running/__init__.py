@@ -1,0 +1,1 @@
+"""Running any application: its chains, its progress, and batches of files on workers."""
