@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import pmjump as pj
-from pmjump.applications.running.workers import ONE_CORE
+from pmjump.applications.running.process import ONE_CORE, share_gpu
 from pmjump.cli.display import Display
 
 
@@ -28,7 +28,9 @@ def _workers(options: dict[str, Any], device: str | None, inputs: list[Path], mo
     scheduler = options.pop("scheduler")
     if count == 1:
         os.environ.update(ONE_CORE)
-    # Several processes would each claim the one GPU's memory.
+    else:
+        share_gpu()
+    # Several processes would only take turns on the one GPU.
     with pj.Workers(count or (1 if device == "gpu" and not scheduler else None), scheduler) as workers:
         if len(inputs) > 1 or inputs[0].is_dir():
             workers.prepare(f"pmjump.applications.{module}")

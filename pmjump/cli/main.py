@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from pmjump.applications.running.workers import FAILURES, collect_garbage_rarely
+from pmjump.applications.running.process import FAILURES, collect_garbage_rarely
 from pmjump.cli.arguments import parser
 
 _INTERRUPTED = 130

@@ -6,8 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pmjump.applications.running.process import FAILURES
 from pmjump.applications.running.progress import Progress, part_of
-from pmjump.applications.running.workers import FAILURES, Workers, attempt
+from pmjump.applications.running.workers import Workers, attempt
 
 KEPT = ", kept from an earlier run"
 
@@ -54,4 +55,4 @@ def run_jobs(
         yield name, outcome
     for done, name in enumerate((whole + divided)[len(sent) :], start=len(sent)):
         how: Any = {"progress": part_of(progress, done, total)} | ({"workers": workers} if name in divided else {})
-        yield name, attempt(partial(_finish, **how), [prepared(name)])
+        yield name, attempt(partial(_finish, **how), prepared(name))
