@@ -5,15 +5,16 @@ from functools import cached_property
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytensor
+from numpy.typing import NDArray
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph import Apply, FunctionGraph, Op
 from pytensor.graph.basic import Variable
-from pytensor.link.jax.dispatch import jax_funcify
 
-import pmjump.ops.jax_cache  # noqa: F401
 from pmjump.ops.graphs import substitute
+from pmjump.ops.jax_linker import jax_funcify
 
 
 def lowers(op: type) -> Callable[[Any], Any]:
@@ -50,18 +51,34 @@ class OnHost(Op):
             storage[0] = result
 
 
-@jax_funcify.register(OnHost)
-def _lower_on_host(op: OnHost, **kwargs: Any) -> Any:
-    def call(*inputs: Any) -> list[Any]:
-        return op.function(*map(np.array, inputs))
+def _as_bytes(array: jax.Array) -> jax.Array:
+    return jnp.ravel(array).view(np.uint8)
 
-    def run(*inputs: Any) -> Any:
+
+@jax_funcify.register(OnHost)
+def _lower_on_host(op: OnHost, **kwargs: object) -> Callable[..., object]:
+    def run(*values: jax.Array) -> jax.Array | list[jax.Array]:
+        inputs = [jnp.asarray(value) for value in values]
+        layouts = [(array.shape, array.dtype) for array in inputs]
         # JAX must be told the results' shapes, which one trial on the model's data shows.
-        trial = (
-            np.zeros(value.shape, value.dtype) if shared is None else shared.get_value()
-            for value, shared in zip(inputs, op.data, strict=True)
-        )
-        results = jax.pure_callback(call, call(*trial), *inputs, vmap_method="sequential")
+        trial = [
+            np.zeros(*layout) if shared is None else shared.get_value()
+            for layout, shared in zip(layouts, op.data, strict=True)
+        ]
+        examples = op.function(*trial)
+
+        # Arrays cross as bytes, since JAX calls back on a thread of its own, where they would be cut to 32 bits.
+        def call(*contents: NDArray) -> list[NDArray]:
+            pairs = zip(contents, layouts, strict=True)
+            arrays = (np.array(content).view(dtype).reshape(shape) for content, (shape, dtype) in pairs)
+            return [np.ravel(result).view(np.uint8) for result in op.function(*arrays)]
+
+        sizes = [jax.ShapeDtypeStruct((example.nbytes,), np.uint8) for example in examples]
+        contents = jax.pure_callback(call, sizes, *map(_as_bytes, inputs), vmap_method="sequential")
+        results = [
+            content.view(example.dtype).reshape(example.shape)
+            for content, example in zip(contents, examples, strict=True)
+        ]
         return results if len(results) > 1 else results[0]
 
     return run

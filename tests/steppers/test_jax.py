@@ -116,7 +116,9 @@ def test_outlines_diffuse_on_the_device_under_the_loops_own_density():
     chain = array.blocks[0].chain
     members = chain.order[: chain.count]
     data = [*array.static, *object_array.unpack(chain.dynamic, array.program.dynamic_inputs)]
-    np.testing.assert_allclose(array.sweeper.facts(data, chain.coordinates[members]), chain.facts[members], atol=1e-5)
+    with object_array.graph_precision():
+        facts = np.asarray(array.sweeper.facts(data, chain.coordinates[members]))
+    np.testing.assert_allclose(facts, chain.facts[members], atol=1e-5)
     assert array.diffuse(chain.coordinates[None, members], np.ones((1, chain.count), bool), 20)[2] > 2 * chain.count
 
 

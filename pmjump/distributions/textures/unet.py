@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from numpy.typing import NDArray
 
-import pmjump.ops.jax_cache  # noqa: F401
+from pmjump.ops.jax_cache import disk_cache
 
 type Weights = Mapping[str, Any]
 
@@ -82,6 +82,7 @@ def logits(weights: Weights, images: Any, used: Any = None) -> Any:
 _compiled_logits = jax.jit(logits)
 
 
+@disk_cache
 def _tile_logits(weights: Weights, tile: NDArray) -> NDArray:
     rows, columns = tile.shape[:2]
     spare = [(0, min(side for side in _CANVAS_SIDES if side >= length) - length) for length in (rows, columns)]
@@ -134,6 +135,7 @@ class Learner:
         self.done = 0
         self._state = jax.tree.map(jnp.array, (weights, optimiser.init(weights), weights))
 
+    @disk_cache
     def learn(self, images: NDArray, targets: NDArray) -> None:
         self.done += 1
         # Waiting here, not after the step, lets the next batch be made meanwhile.

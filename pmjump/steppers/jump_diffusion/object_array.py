@@ -16,8 +16,8 @@ import numpy as np
 from pytensor.compile.mode import get_mode
 from pytensor.graph import FunctionGraph
 from pytensor.graph.traversal import ancestors, toposort
-from pytensor.link.jax.dispatch import jax_funcify
 
+from pmjump.ops.jax_linker import graph_precision, jax_funcify
 from pmjump.steppers._numba.linking import unpack
 from pmjump.steppers.jump_diffusion.block import Block
 from pmjump.steppers.jump_diffusion.compile.program import Program
@@ -147,6 +147,7 @@ def _stacked(rows: list[Any]) -> list[Any]:
 class ObjectArray:
     """One scene in several chains, given as their blocks, whose step sizes and metrics it borrows."""
 
+    @graph_precision()
     def __init__(self, blocks: Sequence[Block]) -> None:
         self.blocks = blocks
         self.program = program = blocks[0].program
@@ -156,13 +157,14 @@ class ObjectArray:
         values = dict(zip(program.static_inputs, unpack(blocks[0].chain.static, program.static_inputs), strict=True))
         self.static = [jnp.asarray(self.sweeper.widened(v, values[v])) for v in self.sweeper.static]
 
+    @graph_precision()
     def diffuse(self, coordinates: Any, is_present: Any, sweeps: int) -> tuple[Any, Any, Any]:
         """For (chains, slots, coordinates): the new coordinates, their marks, and each chain's accepted moves."""
         seeds = np.array([block.rng.integers(2**62) for block in self.blocks])
         keys = jax.vmap(lambda seed: jax.random.split(jax.random.key(seed), sweeps))(seeds)
         dynamic = _stacked([unpack(block.chain.dynamic, self.program.dynamic_inputs) for block in self.blocks])
         tuned = _stacked([_tuned(block) for block in self.blocks])
-        return self.sweeper.run_chains(self.static, dynamic, tuned, coordinates, is_present, keys)
+        return jax.device_get(self.sweeper.run_chains(self.static, dynamic, tuned, coordinates, is_present, keys))
 
     def advance(self, sweeps: int) -> None:
         slots = np.arange(self.blocks[0].capacity)
