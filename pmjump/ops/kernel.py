@@ -1,48 +1,24 @@
 """Numba kernels as PyTensor Ops, cached in PyTensor's compile directory."""
 
-import inspect
 import re
 from collections.abc import Callable, Iterable
-from functools import cache
-from hashlib import sha256
-from pathlib import Path
 from typing import Any
 
 import numba
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_type
 from pytensor.graph import Apply, Op
-from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS
 from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 
-# Infinities and NaN carry meaning in a log density, so those assumptions stay off.
-FAST_MATH = {"arcp", "contract", "nsz", "reassoc"}
+from pmjump.ops._numba.cache import FAST_MATH, cached_jit
+from pmjump.ops._numba.keys import code_key, digest_of_file
 
 helper = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, fastmath=FAST_MATH, error_model="numpy")
 
 
-def digest_of_files(paths: Iterable[Path]) -> str:
-    return sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()
-
-
-def keyed[F: Callable[..., Any]](function: F, key: str) -> F:
-    """File `function` under `key` in the disk cache.
-
-    Numba's own cache needs a writable package folder, and overlooks changes to callees.
-    """
-    CACHED_SRC_FUNCTIONS[function] = key
-    return function
-
-
-@cache
-def _digest_of_module(path: str) -> str:
-    return digest_of_files([Path(path), Path(__file__)])
-
-
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compile `function` on first use. Its callees must live in its own file."""
-    key = _digest_of_module(inspect.getfile(function))
-    return numba.njit(keyed(function, key), cache=True, fastmath=FAST_MATH, error_model="numpy")
+    """Compile `function` on first use, and keep it on disk until it, or anything that it names, changes."""
+    return cached_jit(function, digest_of_file(__file__))
 
 
 class KernelOp(Op):
@@ -54,6 +30,10 @@ class KernelOp(Op):
 
     def output_types(self, *inputs: Any) -> list[Any]:
         raise NotImplementedError
+
+    @classmethod
+    def cache_key(cls) -> str | None:
+        return code_key(cls, cls.run)
 
     def make_node(self, *inputs: Any) -> Apply:
         tensors = [pt.as_tensor(x).astype(dtype) for x, dtype in zip(inputs, self.input_dtypes, strict=True)]
@@ -105,6 +85,5 @@ class IndexOp(KernelOp):
 
 
 @register_funcify_and_cache_key(KernelOp)
-def _lower_kernel(op: KernelOp, node: Apply, **kwargs: Any) -> tuple[Any, str]:
-    run = type(op).run
-    return run, sha256(f"{type(op)}{CACHED_SRC_FUNCTIONS[run.py_func]}".encode()).hexdigest()
+def _lower_kernel(op: KernelOp, node: Apply, **kwargs: Any) -> tuple[Any, str | None]:
+    return type(op).run, op.cache_key()

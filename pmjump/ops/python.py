@@ -24,7 +24,8 @@ class PythonOp(Op):
         return Apply(self, [pt.as_tensor(x) for x in inputs], [pt.tensor(dtype=self.dtype, shape=(None,) * self.ndim)])
 
     def perform(self, node: Apply, inputs: list[Any], outputs: list[list[Any]]) -> None:
-        outputs[0][0] = np.asarray(self.function(*inputs), dtype=self.dtype)
+        # `pm.set_data` hands NaN over as a masked array, which would hide it from any check.
+        outputs[0][0] = np.asarray(self.function(*map(np.asarray, inputs)), dtype=self.dtype)
 
 
 @numba_funcify.register(PythonOp)

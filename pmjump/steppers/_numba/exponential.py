@@ -5,7 +5,6 @@ Both agree with NumPy to a few units in the last place.
 """
 
 import math
-from pathlib import Path
 from typing import Any
 
 import numba
@@ -17,7 +16,7 @@ from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 from pytensor.scalar.basic import Exp, Log, UnaryScalarOp
 from pytensor.tensor.elemwise import Elemwise
 
-from pmjump.ops.kernel import digest_of_files
+from pmjump.ops._numba.keys import code_key
 
 REWRITE = "pmjump_vectorised_math"
 
@@ -92,8 +91,8 @@ class VectorisedLog(VectorisedMath):
 
 
 @register_funcify_and_cache_key(VectorisedMath)
-def _lower(op: VectorisedMath, node: Apply, **kwargs: Any) -> tuple[Any, str]:
-    return type(op).compiled, type(op).__name__ + digest_of_files([Path(__file__)])
+def _lower(op: VectorisedMath, node: Apply, **kwargs: Any) -> tuple[Any, str | None]:
+    return type(op).compiled, code_key(type(op).compiled)
 
 
 @node_rewriter([Elemwise])

@@ -1,70 +1,109 @@
 """A name for a graph that is the same in every process, so that a known model is not even rewritten."""
 
+import dataclasses
 from collections.abc import Sequence
 from functools import cache
-from hashlib import sha256
-from pathlib import Path
-from typing import Any
+from importlib.metadata import version
 
-import numpy as np
-import pymc
 import pytensor
+from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import Op
 from pytensor.graph.basic import Constant, Variable
-from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.fg import AbstractFunctionGraph
+from pytensor.graph.op import HasMultipleInnerGraph
 from pytensor.graph.traversal import toposort
-from pytensor.scalar.basic import ScalarOp, ScalarType
+from pytensor.scalar.basic import ScalarInnerGraphOp, ScalarOp, ScalarType
+from pytensor.scan.op import Scan
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 
 from pmjump.distributions.scene.markers import Marker
-from pmjump.ops.kernel import digest_of_files
+from pmjump.ops._numba.keys import UnknownBehaviourError, code_key, describe_data, digest, toolchain
+from pmjump.ops.kernel import KernelOp
 
-
-class _UnknownError(Exception):
-    """Something whose behaviour its description may not settle."""
+# Those of PyTensor's settings that change what a graph is rewritten into.
+_SETTINGS = (
+    "cast_policy",
+    "floatX",
+    "numba__fastmath",
+    "optimizer",
+    "optimizer_excluding",
+    "optimizer_including",
+    "optimizer_requiring",
+)
 
 
 @cache
-def _toolchain() -> str:
-    package = Path(__file__).parents[2]
-    patterns = ("ops/*.py", "distributions/*/kernels/*.py", "steppers/_numba/*.py")
-    sources = digest_of_files(path for pattern in patterns for path in package.glob(pattern))
-    return f"{sources}{pytensor.__version__}{pymc.__version__}{pytensor.config.numba__fastmath}"
+def _describe_class(kind: type) -> str:
+    package = kind.__module__.partition(".")[0]
+    if issubclass(kind, KernelOp):
+        key = kind.cache_key()
+    elif package in ("builtins", "pymc", "pytensor"):
+        key = f"{kind.__module__}.{kind.__qualname__} {version('pymc') if package == 'pymc' else ''}"
+    elif package == "pmjump" or issubclass(kind, OpFromGraph):
+        key = code_key(kind)
+    else:
+        # Its lowering to Numba could be anywhere.
+        key = None
+    if key is None:
+        raise UnknownBehaviourError
+    return key
 
 
-def _describe(thing: Any) -> str:
-    if thing is None or isinstance(thing, bool | int | float | str | slice | type | np.generic | ScalarType):
-        return repr(thing)
-    if isinstance(thing, np.ndarray) and thing.dtype.kind in "biufc":
-        return f"{thing.dtype}{thing.shape}{thing.tobytes().hex()}"
-    if isinstance(thing, tuple | list):
-        return "(" + ",".join(map(_describe, thing)) + ")"
-    is_known = type(thing).__module__.split(".")[0] in ("pytensor", "pymc", "pmjump")
-    if not (is_known and isinstance(thing, Op)) or isinstance(thing, HasInnerGraph):
-        raise _UnknownError
-    if isinstance(thing, Elemwise | Blockwise):
-        return _describe((type(thing), thing.scalar_op if isinstance(thing, Elemwise) else thing.core_op))
-    if isinstance(thing, ScalarOp) or hasattr(thing, "__props__"):
-        return _describe((type(thing), [getattr(thing, name) for name in getattr(thing, "__props__", ())]))
-    raise _UnknownError
+def _settings_of(op: Op) -> list[object]:
+    """What tells one Op from another of its class."""
+    if isinstance(op, Elemwise):
+        return [op.scalar_op, dict(op.inplace_pattern)]
+    if isinstance(op, Blockwise):
+        return [op.core_op, op.signature]
+    settings: list[object] = [getattr(op, name) for name in getattr(op, "__props__", ())]
+    if isinstance(op, OpFromGraph):
+        return [*settings, op.fgraph, op.is_inline]
+    if isinstance(op, Scan):
+        return [op.fgraph, dataclasses.astuple(op.info)]
+    if isinstance(op, ScalarInnerGraphOp):
+        return [op.fgraph, getattr(op, "is_while", None)]
+    if isinstance(op, HasMultipleInnerGraph) or not (isinstance(op, ScalarOp) or hasattr(op, "__props__")):
+        raise UnknownBehaviourError
+    return settings
 
 
-def fingerprint(inputs: Sequence[Variable], outputs: Sequence[Variable], context: str) -> str | None:
-    """A hash that differs between graphs that compute differently, or None where that cannot be assured."""
+def _describe_other(value: object) -> str:
+    if isinstance(value, ScalarType):
+        return repr(value)
+    if isinstance(value, type):
+        return _describe_class(value)
+    if isinstance(value, AbstractFunctionGraph):
+        return _describe_graph(value.inputs, value.outputs)
+    if isinstance(value, Op):
+        return _describe([type(value), _settings_of(value)])
+    raise UnknownBehaviourError
+
+
+def _describe(value: object) -> str:
+    return describe_data(value, _describe_other)
+
+
+def _describe_graph(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> str:
     names = {variable: f"input {position} {variable.type}" for position, variable in enumerate(inputs)}
 
     def name(variable: Variable) -> str:
         return f"{variable.type}{_describe(variable.data)}" if isinstance(variable, Constant) else names[variable]
 
+    for node in toposort(outputs, blockers=inputs):
+        if isinstance(node.op, Marker):
+            names[node.outputs[0]] = name(node.inputs[0])
+            continue
+        applied = _describe(node.op) + ",".join(map(name, node.inputs))
+        for position, output in enumerate(node.outputs):
+            names[output] = digest(f"{applied} {position} {output.type}")
+    return digest(repr(([name(variable) for variable in inputs], [name(variable) for variable in outputs])))
+
+
+def fingerprint(inputs: Sequence[Variable], outputs: Sequence[Variable], context: str) -> str | None:
+    """A hash that differs between graphs that compute differently, or None where that cannot be assured."""
+    settings = [getattr(pytensor.config, name) for name in _SETTINGS]
     try:
-        for node in toposort(outputs, blockers=inputs):
-            if isinstance(node.op, Marker):
-                names[node.outputs[0]] = name(node.inputs[0])
-                continue
-            applied = _describe(node.op) + ",".join(map(name, node.inputs))
-            for position, output in enumerate(node.outputs):
-                names[output] = sha256(f"{applied}{position}{output.type}".encode()).hexdigest()
-        return sha256((_toolchain() + context + ",".join(map(name, outputs))).encode()).hexdigest()
-    except _UnknownError:
+        return digest(repr((toolchain(), settings, context, _describe_graph(inputs, outputs))))
+    except UnknownBehaviourError:
         return None

@@ -5,11 +5,9 @@ literal argument, which for the loop takes four times as long as doing it once a
 """
 
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
+from functools import cache, wraps
 from typing import Any
 
-import numba
 from numba.core import compiler, types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.cpu_options import FastMathOptions
@@ -17,7 +15,9 @@ from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
 from numba.extending import lower_builtin
 
-from pmjump.ops.kernel import FAST_MATH, digest_of_files, keyed
+from pmjump.ops._numba.cache import FAST_MATH, cached_jit
+from pmjump.ops._numba.errors import RaisedInCompiledCode
+from pmjump.ops._numba.keys import digest_of_file
 
 
 class _UnfinishedLibrary(JITCodeLibrary):
@@ -64,12 +64,13 @@ def compiled[F: Callable[..., Any]](function: F, allocates: bool = False) -> F:
     return function
 
 
-@cache
-def _loop_digest() -> str:
-    return digest_of_files([*Path(__file__).parent.glob("*.py"), *Path(__file__).parents[1].glob("*/loop/**/*.py")])
+def entry[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+    """Compile a function for Python to call, and keep it on disk. It raises what a C function that it calls raises."""
+    dispatcher = cached_jit(function, digest_of_file(__file__), no_cfunc_wrapper=True)
 
+    @wraps(function)
+    def run(*arguments: P.args, **keywords: P.kwargs) -> R:
+        with RaisedInCompiledCode():
+            return dispatcher(*arguments, **keywords)
 
-def entry[F: Callable[..., Any]](function: F) -> F:
-    """Compile a function for Python to call, and keep it on disk."""
-    options = {"fastmath": FAST_MATH, "error_model": "numpy", "no_cfunc_wrapper": True}
-    return numba.njit(cache=True, **options)(keyed(function, _loop_digest()))
+    return run

@@ -6,6 +6,7 @@ Every piece has the signature ``(first, second, rows, columns, static, dynamic, 
 holds, for each array, its offset and shape, and then the arrays.
 """
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -25,8 +26,10 @@ from pytensor.graph.traversal import ancestors
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch import numba_funcify
 
-from pmjump.ops.kernel import FAST_MATH
-from pmjump.steppers._numba import exponential
+from pmjump.ops import bounds
+from pmjump.ops._numba.cache import FAST_MATH
+from pmjump.ops._numba.keys import digest_of_file
+from pmjump.steppers._numba import arena, exponential, jit
 from pmjump.steppers._numba.arena import count_users
 from pmjump.steppers._numba.fingerprint import fingerprint
 from pmjump.steppers._numba.jit import compiled
@@ -170,7 +173,15 @@ class _Namespace(dict[str, Any]):
 
 
 def piece_mode() -> Any:
-    return get_mode("NUMBA").including("local_check_parameter_to_ninf_switch", exponential.REWRITE)
+    return get_mode("NUMBA").including(
+        "local_check_parameter_to_ninf_switch", exponential.REWRITE, bounds.ALWAYS_CHECK_INDICES
+    )
+
+
+def _compiler_digest() -> str:
+    """Of the code that is baked into every piece."""
+    paths = [__file__, *(inspect.getfile(module) for module in (arena, bounds, exponential, jit))]
+    return "".join(map(digest_of_file, paths)) + repr(sorted(FAST_MATH))
 
 
 def link(piece: Piece, static: Sequence[Variable], dynamic: Sequence[Variable]) -> Any:
@@ -194,11 +205,12 @@ def link(piece: Piece, static: Sequence[Variable], dynamic: Sequence[Variable]) 
         cpu_target.target_context.refresh()
         return graph
 
-    key = fingerprint(inputs, outputs, source)
+    key = fingerprint(inputs, outputs, source + _compiler_digest())
     if key in _loaded:
         return _loaded[key]
     function = compile_numba_function_src(source, "piece", _Namespace(lower), cache_key=key)
-    result = numba.cfunc(_SIGNATURE, cache=key is not None, fastmath=FAST_MATH, error_model="numpy")(function)
+    is_kept = key is not None and pytensor.config.numba__cache
+    result = numba.cfunc(_SIGNATURE, cache=is_kept, fastmath=FAST_MATH, error_model="numpy")(function)
     if key is not None:
         _loaded[key] = result
     return result
