@@ -30,14 +30,14 @@ def carried(prefix: str, owner: Any, names: str) -> dict[str, tuple[Any, str]]:
     return {f"{prefix}.{name}": (owner, name) for name in names.split()}
 
 
-def _snapshot(state: Carried) -> dict[str, Any]:
+def snapshot(state: Carried) -> dict[str, Any]:
     values = {key: getattr(*place) for key, place in state.items()}
     return {
         k: json.dumps(v.bit_generator.state) if isinstance(v, np.random.Generator) else v for k, v in values.items()
     }
 
 
-def _restore(state: Carried, arrays: Mapping[str, NDArray]) -> None:
+def restore(state: Carried, arrays: Mapping[str, NDArray]) -> None:
     for key, (owner, name) in state.items():
         present = getattr(owner, name)
         stored = arrays[key]
@@ -93,7 +93,7 @@ def run_chain(
     due = time.monotonic() + _SECONDS_BETWEEN_SAVES
     is_whole = True
     if store.holds("state"):
-        _restore(state(), arrays := store.load("state"))
+        restore(state(), arrays := store.load("state"))
         yield from _stored_draws(store, saved := int(arrays["done"]))
 
     def save() -> None:
@@ -105,7 +105,7 @@ def run_chain(
         }
         store.save(f"draws-{saved}", columns)
         # The state comes second and says how many draws count, so a kill between the two loses nothing.
-        store.save("state", _snapshot(state()) | {"done": saved + len(pending)})
+        store.save("state", snapshot(state()) | {"done": saved + len(pending)})
         saved = saved + len(pending)
         due = time.monotonic() + _SECONDS_BETWEEN_SAVES
         pending.clear()

@@ -40,6 +40,8 @@ def _same_grid(level: Level) -> NDArray:
 
 def _template_shape(level: Level, template: NDArray, placement: NDArray) -> tuple[int, ...]:
     """Of the template when it is about as fine as the pixels compared."""
+    if min(template.shape[1:]) < 2:
+        raise ValueError(f"The template needs at least 2 pixels along each axis, not the shape {template.shape[1:]}.")
     spacing = np.linalg.norm(np.linalg.inv(placement[:, :-1]), axis=0)
     # Slightly finer templates are kept as they are, since reducing them would blur more than it saves.
     step = min(level.pixels.spacing)
@@ -49,6 +51,8 @@ def _template_shape(level: Level, template: NDArray, placement: NDArray) -> tupl
 
 
 def _reduced_template(level: Level, template: NDArray, placement: NDArray) -> NDArray:
+    if not np.isfinite(template).all():
+        raise ValueError("The template holds NaN or infinity. Fill those pixels in, and mask the patient's instead.")
     return reduced(template, _template_shape(level, template, placement))
 
 

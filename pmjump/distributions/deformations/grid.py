@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -77,6 +78,15 @@ class Grid:
         self.scale = Scale()()
         self.geometry = pytensor.shared(geometry) if resizable else pt.constant(geometry)
         self._derived: dict[Any, Any] = {}
+
+    def __getstate__(self) -> dict[str, object]:
+        # Its keys are addresses in this process.
+        return vars(self) | {"_derived": {}}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        # A process that only unpickles a model must still learn which step method suits its groups.
+        import_module("pmjump._grid")
 
     def resize(self, shape: Sequence[int], spacing: Any = 1.0, *, detail: float | None = None) -> None:
         """Take another shape and spacing. The grid must be `resizable`."""

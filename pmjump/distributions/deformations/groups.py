@@ -6,12 +6,13 @@ Every group's value is its coordinates t in the Lie algebra, which are independe
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
+from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.basic import NormalRV
 
 from pmjump.distributions.deformations.grid import Grid, Level
@@ -35,6 +36,13 @@ class Action:
     restarts: Callable[[Level], NDArray] | None = None
 
 
+class NormalPrior(NamedTuple):
+    """Of a group's coordinates. `sigma` has their shape."""
+
+    mu: TensorVariable
+    sigma: TensorVariable
+
+
 class GroupRV(NormalRV):
     __props__ = (*NormalRV.__props__, "action")
 
@@ -50,6 +58,10 @@ class GroupRV(NormalRV):
 def action_of(variable: Any) -> Action | None:
     op = getattr(getattr(variable, "owner", None), "op", None)
     return op.action if isinstance(op, GroupRV) else None
+
+
+def prior_of(group: TensorVariable) -> NormalPrior:
+    return NormalPrior(*group.owner.op.dist_params(group.owner))
 
 
 def require_positive_sigma(action: Action, sigma: Any) -> None:

@@ -37,9 +37,12 @@ def _seen(level: Level, mask: NDArray) -> NDArray:
 def _observed(level: Level, image: NDArray, mask: NDArray) -> NDArray:
     if image.shape[1:] != level.full.shape:
         raise ValueError(f"The observed image has shape {image.shape[1:]}, but the grid has {level.full.shape}.")
+    seen = _seen(level, mask)
+    if not (np.isfinite(image) | ~mask).all():
+        raise ValueError("The observed image holds NaN or infinity. Leave those pixels out with mask=.")
     if mask.all():
         return reduced(image, level.pixels.shape)
-    return reduced(np.where(mask, image, 0), level.pixels.shape) / np.maximum(_seen(level, mask), 1e-6)
+    return reduced(np.where(mask, image, 0), level.pixels.shape) / np.maximum(seen, 1e-6)
 
 
 def _pixel_weight(level: Level) -> float:

@@ -1,75 +1,63 @@
-"""Hamiltonian Monte Carlo for fields of many modes, with a mass learned from the forces met in tuning."""
+"""Hamiltonian Monte Carlo for fields of many modes."""
 
-from typing import Any
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pymc.step_methods.step_sizes import DualAverageAdaptation
-from scipy.linalg import solve_triangular
 
-from pmjump.steppers.backends import assigned
+from pmjump.steppers.cascade.adaptation import ForceMoments, Mass, StepSize
 from pmjump.steppers.cascade.target import Point, Stage, Subspace, leading
-from pmjump.steppers.resuming import Carried, carried
+from pmjump.steppers.resuming import Carried
 
-STATISTICS = ("logp", "accept", "step_size", "energy_error")
-# The smoothest coordinates stand in for one another, so they get a full mass matrix.
-_DENSE = 160
-# Shares of tuning at which the forces so far are dropped, and then twice made into a mass.
-_WINDOWS = (0.1, 0.35, 0.7)
-_TARGET_ACCEPTANCE = 0.75
-_HOPELESS = 1000.0
-
-
-class Mass:
-    """Diagonal, but for a full block on the coordinates `dense`. Momenta are kept white, so this is its root."""
-
-    def __init__(self, diagonal: NDArray, dense: NDArray, block: NDArray, xp: Any) -> None:
-        root = solve_triangular(np.linalg.cholesky(block), np.eye(len(dense)), lower=True)
-        self.scaling, self.root = (xp.asarray(np.ascontiguousarray(x, np.float32)) for x in (diagonal**-0.5, root))
-        self.dense = xp.asarray(dense)
-
-    def whitened(self, force: NDArray) -> NDArray:
-        return assigned(force * self.scaling, self.dense, self.root @ force[self.dense])
-
-    def velocity(self, momentum: NDArray) -> NDArray:
-        return assigned(momentum * self.scaling, self.dense, momentum[self.dense] @ self.root)
+# All chosen by hand. The smoothest coordinates stand in for one another, so this many get a full mass matrix.
+_DENSE_COORDINATES = 160
+# A variable with no more coordinates than this is among them whatever its prior.
+_SMALL_VARIABLE = _DENSE_COORDINATES // 4
+_LEAST_MASS_OUTSIDE_GROUPS = 1e-3
+# Shares of tuning. The forces met before the first are dropped; those since the last are made into a mass.
+_END_OF_BURN_IN = 0.1
+_FIRST_MASS = 0.35
+_SECOND_MASS = 0.7
+_FEWEST_FORCES_FOR_A_MASS = 50
+_STEP_SIZE_JITTER = (0.8, 1.2)
 
 
-class Forces:
-    """In equilibrium, the covariance of the force is the mean curvature."""
-
-    def __init__(self, size: int, dense: NDArray) -> None:
-        self.dense = dense
-        self.rows = list[NDArray]()
-        self.total = np.zeros(size)
-        self.squares = np.zeros(size)
-
-    def add(self, forces: list[NDArray]) -> None:
-        stacked = forces[0].__array_namespace__().stack(forces)
-        self.rows.extend(np.asarray(stacked[:, self.dense]))
-        self.total += np.asarray(stacked.sum(axis=0))
-        self.squares += np.asarray((stacked * stacked).sum(axis=0))
-
-    def mass(self, floor: NDArray, xp: Any) -> Mass:
-        count = len(self.rows)
-        rows = np.array(self.rows, dtype=float)
-        variance = np.maximum(self.squares / count - (self.total / count) ** 2, 0)
-        rows -= rows.mean(axis=0)
-        # Few forces leave directions unseen, which must not come out light.
-        shrinkage = min(1.0, (len(self.dense) / count) ** 2)
-        block = rows.T @ rows / count + np.diag(shrinkage * variance[self.dense] + floor[self.dense])
-        return Mass(variance + floor, self.dense, block, xp)
+class Statistics(NamedTuple):
+    logp: float
+    accept: float
+    step_size: float
+    energy_error: float
 
 
-def _kinetic(momentum: NDArray) -> float:
+def _kinetic_energy(momentum: NDArray) -> float:
     return 0.5 * float((momentum * momentum).sum(dtype=float))
 
 
-class Hamiltonian:
-    """One chain, on the modes that `units` covers. Each draw takes between half of `leaps` and all of them."""
+def acceptance_probability(energy_error: float) -> float:
+    return float(np.exp(-max(energy_error, 0.0)))
 
-    # For tests, which require that a wrong acceptance ratio is noticed.
-    energy_weight = 1.0
+
+def _smoothest_coordinates(spreads: Point) -> NDArray:
+    widths = [
+        np.full(spread.size, np.inf) if spread.size <= _SMALL_VARIABLE else spread.ravel()
+        for spread in spreads.values()
+    ]
+    return np.argsort(-np.concatenate(widths), kind="stable")[:_DENSE_COORDINATES]
+
+
+def _least_mass(units: Point, spreads: Point, groups: set[str]) -> NDArray:
+    """A group is at least as stiff as its prior."""
+    masses = [
+        np.ravel((unit / spreads[name]) ** 2) if name in groups else np.full(unit.size, _LEAST_MASS_OUTSIDE_GROUPS)
+        for name, unit in units.items()
+    ]
+    return np.concatenate(masses)
+
+
+class Hamiltonian:
+    """One chain, on the modes that `units` covers. A draw takes between half of `max_leapfrog_steps` and all."""
 
     def __init__(
         self,
@@ -77,78 +65,95 @@ class Hamiltonian:
         values: Point,
         units: Point,
         groups: set[str],
-        leaps: int,
-        tune: int,
+        max_leapfrog_steps: int,
+        tuning_draws: int,
         rng: np.random.Generator,
     ) -> None:
         self.space = Subspace(stage, values, units)
-        self.leaps = leaps
+        self.max_leapfrog_steps = max_leapfrog_steps
+        self.tuning_draws = tuning_draws
         self.rng = rng
+        size = self.space.size
         spreads = {name: stage.spreads[name][leading(unit.shape)] for name, unit in units.items()}
-        # A group is at least as stiff as its prior.
-        self.floor = np.concatenate(
-            [np.ravel((u / spreads[n]) ** 2 if n in groups else 1e-3 + 0 * u) for n, u in units.items()]
-        )
-        smoothness = np.concatenate([np.ravel(s + (np.inf if s.size <= _DENSE / 4 else 0)) for s in spreads.values()])
-        self.dense = np.argsort(-smoothness, kind="stable")[:_DENSE]
-        self.mass = Mass(np.ones(self.space.size), self.dense, np.eye(len(self.dense)), stage.xp)
-        self.forces = Forces(self.space.size, self.dense)
+        self.least_mass = _least_mass(units, spreads, groups)
+        self.dense = _smoothest_coordinates(spreads)
+        self.mass = Mass(np.ones(size), self.dense, np.eye(len(self.dense)), self.space.numpy)
+        self.moments = ForceMoments(size, self.dense, self.space.numpy)
+        self.step_size = StepSize(0.5 * size**-0.25)
+        self.draws_tuned = 0
         self.position = self.space.zeros()
-        self.windows = [round(share * tune) for share in _WINDOWS]
-        self.tuned = 0
-        self._restart_step(0.5 * self.space.size**-0.25)
         self.retarget(stage)
 
     def state(self) -> Carried:
-        state = carried("chain", self, "rng position energy force tuned") | carried("mass", self.mass, "scaling root")
-        return (
-            state
-            | carried("forces", self.forces, "rows total squares")
-            | carried("step", self.step, "_log_step _log_bar _hbar _count _mu")
-        )
+        """The keys are those of stored runs, and must not change."""
+        return {
+            "chain.rng": (self, "rng"),
+            "chain.position": (self, "position"),
+            "chain.energy": (self, "energy"),
+            "chain.force": (self, "force"),
+            "chain.tuned": (self, "draws_tuned"),
+            "mass.scaling": (self.mass, "scaling"),
+            "mass.root": (self.mass, "root"),
+            "forces.rows": (self.moments, "dense_rows"),
+            "forces.total": (self.moments, "total"),
+            "forces.squares": (self.moments, "squares"),
+            "step._log_step": (self.step_size, "log_trial"),
+            "step._log_bar": (self.step_size, "log_average"),
+            "step._hbar": (self.step_size, "mean_shortfall"),
+            "step._count": (self.step_size, "iteration"),
+            "step._mu": (self.step_size, "log_initial"),
+        }
 
     def retarget(self, stage: Stage) -> None:
         self.space.stage = stage
         self.energy, self.force = self.space(self.position)
 
-    def _restart_step(self, step: float) -> None:
-        self.step = DualAverageAdaptation(step, _TARGET_ACCEPTANCE, gamma=0.2, k=0.75, t0=10)
-        # PyMC aims its first trials at ten times the step, and a short tuning has no draws to spare on that.
-        self.step._mu = np.log(step)
+    def follow(self, point: Mapping[str, NDArray]) -> None:
+        """Go to `point`, if something else has moved this chain's variables."""
+        own = self.space.on_host(self.position)
+        if not all(np.array_equal(value, point[name]) for name, value in own.items()):
+            self.position = self.space.steps_to(point)
+            self.energy, self.force = self.space(self.position)
 
-    def draw(self, tune: bool) -> tuple[Point, list[float]]:
-        """The new values, and the statistics in the order of STATISTICS."""
-        step = np.float32(self.step.current(tune) * self.rng.uniform(0.8, 1.2))
-        momentum = self.space.stage.xp.asarray(self.rng.standard_normal(self.space.size, np.float32))
-        before = self.energy + _kinetic(momentum)
+    def draw(self, tune: bool) -> tuple[Point, Statistics]:
+        step_size = np.float32(self.step_size.current(tune) * self.rng.uniform(*_STEP_SIZE_JITTER))
+        momentum = self.space.numpy.asarray(self.rng.standard_normal(self.space.size, np.float32))
+        leapfrog_steps = self.rng.integers(math.ceil(self.max_leapfrog_steps / 2), self.max_leapfrog_steps + 1)
+        initial_energy = self.energy + _kinetic_energy(momentum)
         position = self.position.copy()
-        push = step * self.mass.whitened(self.force)
+        impulse = step_size * self.mass.whitened(self.force)
+        momentum += impulse / 2
         forces = []
-        momentum += push / 2
-        for _ in range(self.rng.integers(-(-self.leaps // 2), self.leaps + 1)):
-            position += step * self.mass.velocity(momentum)
+        for _ in range(leapfrog_steps):
+            position += step_size * self.mass.velocity(momentum)
             energy, force = self.space(position)
             if not np.isfinite(energy):
                 break
-            momentum += (push := step * self.mass.whitened(force))
-            forces += [force] * tune
-        error = np.nan_to_num(energy + _kinetic(momentum - push / 2) - before, nan=np.inf)
-        acceptance = float(np.exp(-self.energy_weight * np.clip(error, 0, _HOPELESS)))
+            impulse = step_size * self.mass.whitened(force)
+            momentum += impulse
+            if tune:
+                forces.append(force)
+        final_energy = energy + _kinetic_energy(momentum - impulse / 2)
+        energy_error = np.nan_to_num(final_energy - initial_energy, nan=np.inf)
+        acceptance = acceptance_probability(energy_error)
         if self.rng.random() < acceptance:
             self.position = position
             self.energy = energy
             self.force = force
             if tune:
-                self.forces.add(forces)
+                self.moments.add(forces)
         if tune:
             self._adapt(acceptance)
-        return self.space.on_host(self.position), [-self.energy, acceptance, float(step), error]
+        return self.space.on_host(self.position), Statistics(-self.energy, acceptance, float(step_size), energy_error)
+
+    def _has_just_tuned(self, *shares: float) -> bool:
+        return any(self.draws_tuned == round(share * self.tuning_draws) for share in shares)
 
     def _adapt(self, acceptance: float) -> None:
-        self.step.update(acceptance, True)
-        self.tuned += 1
-        if self.tuned in self.windows[1:] and len(self.forces.rows) >= 50:
-            self.mass = self.forces.mass(self.floor, self.space.stage.xp)
-            self._restart_step(self.step.current(False))
-        if self.tuned in self.windows[:2]:
-            self.forces = Forces(self.space.size, self.dense)
+        self.step_size.update(acceptance)
+        self.draws_tuned += 1
+        if self._has_just_tuned(_FIRST_MASS, _SECOND_MASS) and len(self.moments) >= _FEWEST_FORCES_FOR_A_MASS:
+            self.mass = self.moments.mass(self.least_mass)
+            self.step_size = StepSize(self.step_size.current(tune=False))
+        if self._has_just_tuned(_END_OF_BURN_IN, _FIRST_MASS):
+            self.moments = ForceMoments(self.space.size, self.dense, self.space.numpy)

@@ -2,30 +2,55 @@
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pmjump.steppers.cascade.lbfgs import descend
+from pmjump.steppers.cascade.lbfgs import minimise
 from pmjump.steppers.cascade.target import Point, Stage, Subspace, Target
 
-# A group is left when four steps gain less than this share of its gain so far.
+# All chosen by hand. A group is left when four steps gain less than this share of its gain so far.
 _TOLERANCE = 0.002
-# Evaluations that each start gets in the heats, and that the best few get in the final.
-_HEAT = 5
-_FINAL = 12
-_FINALISTS = 3
-_ENTRY = 8
-# In nats. A group that promises less waits for a finer scale.
-_LEAST_PROMISE = 0.05
-# The data stiffen only some places, so a field takes longer steps than their mean stiffness suggests: this share
-# of it, by the field's number of axes.
-_FIELD_STIFFNESS = {2: 0.008, 3: 0.03}
+# Every start of the rigid groups gets a few evaluations, and the best few get more.
+_EVALUATIONS_FOR_EACH_START = 5
+_EVALUATIONS_FOR_BEST_STARTS = 12
+_BEST_STARTS = 3
+# In prior standard deviations.
+_FURTHEST_START = 3
+_EVALUATIONS_ON_ENTERING = 8
+# In log density. A group whose Newton step predicts less waits for a finer scale.
+_LEAST_PREDICTED_GAIN = 0.05
+# The data stiffen only some places, so a field takes longer steps than their mean curvature suggests: this share
+# of it counts, by the field's number of axes.
+_SHARE_OF_FIELD_CURVATURE = {2: 0.008, 3: 0.03}
+# In prior standard deviations: the step by which a curvature is first measured.
+_FIRST_PROBE = 0.05
+
+
+class RouteRow(TypedDict):
+    scale: float
+    module: str
+    evaluations: int
+    gain: float
+    logp: float
+    seconds: float
+
+
+class _Candidate(NamedTuple):
+    energy: float
+    values: Point
+
+
+def _by_energy(candidates: Iterable[_Candidate]) -> list[_Candidate]:
+    return sorted(candidates, key=lambda candidate: candidate.energy)
 
 
 class Search:
-    """One search. `values` holds the best so far, and `route` a row for each module passed."""
+    """One search. `values` holds the best so far, and `route` a row for each module passed.
+
+    `steps` is the most evaluations in one module at one scale.
+    """
 
     def __init__(self, target: Target, point: Mapping[str, NDArray], steps: int) -> None:
         self.target = target
@@ -36,12 +61,13 @@ class Search:
         searched = [name for name in target.names if name not in target.hyperparameters]
         self.entered = [name for name in searched if name not in target.actions]
         self.waiting = [name for name in searched if name in target.actions]
-        self.stiffness: dict[str, float] = {}
-        self.route: list[dict[str, Any]] = []
+        # What the data add to each coordinate of a variable.
+        self.curvature: dict[str, float] = {}
+        self.route: list[RouteRow] = []
         self.stage: Stage
         self.scale = 1.0
         self.energy = np.inf
-        self.spent = 0
+        self.evaluations = 0
         self.began = time.process_time()
 
     def run(self, scales: Iterable[float], order: Sequence[str] | None = None, starts: Sequence[Point] = ()) -> None:
@@ -51,12 +77,14 @@ class Search:
         """
         for scale in scales:
             self.move_to(scale)
-            if order is not None:
-                self._follow(order if not self.route else ())
-            else:
-                if not self.route:
-                    self._race(starts)
+            is_first_scale = not self.route
+            if order is None:
+                if is_first_scale:
+                    self._choose_start(starts)
                 self._look_ahead()
+            elif is_first_scale:
+                for name in order:
+                    self._enter(name, self.steps)
             self._descend("all", self.entered, self.steps)
 
     def polish(self, scale: float) -> None:
@@ -64,90 +92,98 @@ class Search:
         self.move_to(scale)
         self._descend("all", self.entered + self.waiting, self.steps)
 
-    def _evaluate(self, values: Point) -> tuple[float, Point]:
-        self.spent += 1
-        energy, gradients = self.stage.evaluate(values)
-        return energy, {name: np.array(gradient) for name, gradient in gradients.items()}
-
     def move_to(self, scale: float) -> None:
-        self.scale, self.stage = scale, self.target.stage(scale, self.point | self._hyperparameters())
+        hyperparameters = {name: self.values[name] for name in self.target.hyperparameters}
+        self.scale = scale
+        self.stage = self.target.stage(scale, self.point | hyperparameters)
         self.values = self.stage.values(self.values)
         self.energy, gradients = self._evaluate(self.values)
         if not np.isfinite(self.energy):
             raise ValueError("The model's log density is not finite where the search stands. Look for NaN in the data.")
-        if self.stiffness:
+        if self.curvature:
             # All groups feel the same images, so one probe tells how much stiffer they have become.
-            largest = max(self.stiffness, key=lambda name: self.values[name].size)
-            growth = self._probe(largest, gradients) / self.stiffness[largest]
-            self.stiffness = {name: growth * value for name, value in self.stiffness.items()}
+            largest = max(self.curvature, key=lambda name: self.values[name].size)
+            growth = self._probe_curvature(largest, gradients) / self.curvature[largest]
+            self.curvature = {name: growth * value for name, value in self.curvature.items()}
         else:
-            self.stiffness = {name: self._probe(name, gradients) for name in self.values}
+            self.curvature = {name: self._probe_curvature(name, gradients) for name in self.values}
 
-    def _hyperparameters(self) -> Point:
-        return {name: self.values[name] for name in self.target.hyperparameters}
-
-    def _probe(self, name: str, gradients: Point) -> float:
-        """The curvature that the data add to each coordinate of a variable, from one small step."""
-        spread = self.stage.spreads[name]
-        signs = np.random.default_rng(0).integers(0, 2, spread.shape) - 0.5
-        step = signs * (self.unit(name) if name in self.stiffness else 0.05 * spread)
-        change = gradients[name] - self._evaluate(self.values | {name: np.asarray(self.values[name] + step)})[1][name]
-        return float(np.nan_to_num(np.linalg.norm(change - step / spread**2) / np.linalg.norm(step))) + 1e-12
-
-    def unit(self, name: str, share: float = 1.0) -> NDArray:
+    def unit(self, name: str, share_of_curvature: float = 1.0) -> NDArray:
         """About the posterior standard deviation of each coordinate, given the others."""
-        return np.asarray((self.stage.spreads[name] ** -2 + share * self.stiffness[name]) ** -0.5)
+        return np.asarray((self.stage.spreads[name] ** -2 + share_of_curvature * self.curvature[name]) ** -0.5)
 
-    def _minimum(self, values: Point, names: Sequence[str], most: int) -> tuple[float, Point]:
-        units = {name: self.unit(name, _FIELD_STIFFNESS.get(values[name].ndim - 1, 1.0)) for name in names}
-        space = Subspace(self.stage, values, units)
-        steps, energy, spent = descend(space, space.zeros(), most, _TOLERANCE)
-        self.spent += spent
-        return energy, space.on_host(steps)
+    def _evaluate(self, values: Point) -> tuple[float, Point]:
+        self.evaluations += 1
+        energy, gradients = self.stage.evaluate(values)
+        return energy, {name: np.array(gradient) for name, gradient in gradients.items()}
 
-    def _record(self, module: str, energy: float, values: Point) -> None:
-        row = {"scale": self.scale, "module": module, "evaluations": self.spent, "gain": self.energy - energy}
-        self.route.append(row | {"logp": -energy, "seconds": time.process_time() - self.began})
-        self.energy = energy
-        self.values = values
-        self.spent = 0
+    def _probe_curvature(self, name: str, gradients: Point) -> float:
+        """From the change of gradient over one small step, less the prior's part."""
+        spread = self.stage.spreads[name]
+        signed_halves = np.random.default_rng(0).integers(0, 2, spread.shape) - 0.5
+        step = signed_halves * (self.unit(name) if name in self.curvature else _FIRST_PROBE * spread)
+        _, moved_gradients = self._evaluate(self.values | {name: np.asarray(self.values[name] + step)})
+        change = gradients[name] - moved_gradients[name] - step / spread**2
+        return float(np.nan_to_num(np.linalg.norm(change) / np.linalg.norm(step))) + 1e-12
 
-    def _descend(self, module: str, names: Sequence[str], most: int) -> None:
-        self._record(module, *(self._minimum(self.values, names, most) if names else (self.energy, self.values)))
+    def _minimum(self, values: Point, names: Sequence[str], max_evaluations: int) -> _Candidate:
+        units = {name: self.unit(name, _SHARE_OF_FIELD_CURVATURE.get(values[name].ndim - 1, 1.0)) for name in names}
+        with self.target.device.precision():
+            space = Subspace(self.stage, values, units)
+            minimum = minimise(space, space.zeros(), max_evaluations, _TOLERANCE)
+            self.evaluations += minimum.evaluations
+            return _Candidate(minimum.energy, space.on_host(minimum.position))
 
-    def _enter(self, name: str, most: int) -> None:
+    def _record(self, module: str, reached: _Candidate) -> None:
+        row = RouteRow(
+            scale=self.scale,
+            module=module,
+            evaluations=self.evaluations,
+            gain=self.energy - reached.energy,
+            logp=-reached.energy,
+            seconds=time.process_time() - self.began,
+        )
+        self.route.append(row)
+        self.energy = reached.energy
+        self.values = reached.values
+        self.evaluations = 0
+
+    def _descend(self, module: str, names: Sequence[str], max_evaluations: int) -> None:
+        here = _Candidate(self.energy, self.values)
+        self._record(module, self._minimum(self.values, names, max_evaluations) if names else here)
+
+    def _enter(self, name: str, max_evaluations: int) -> None:
         if name in self.waiting:
             self.waiting.remove(name)
             self.entered.append(name)
-        self._descend(name, self.entered, most)
+        self._descend(name, self.entered, max_evaluations)
 
-    def _follow(self, order: Sequence[str]) -> None:
-        for name in order:
-            self._enter(name, self.steps)
-
-    def _race(self, offered: Sequence[Point]) -> None:
+    def _choose_start(self, offered: Sequence[Point]) -> None:
         """Look ahead from the starts that the rigid groups offer, and keep the one that gets furthest."""
         starts = [self.values | start for start in ({}, *offered)]
         rigid = []
         for name in self.waiting:
-            if restarts := (action := self.target.actions[name]).restarts:
+            action = self.target.actions[name]
+            if action.restarts:
                 rigid.append(name)
-                changes = [c for c in restarts(action.grid.level()) if (abs(c) <= 3 * self.stage.spreads[name]).all()]
-                starts += [self.values | {name: self.values[name] + change} for change in changes]
-        if rigid:
-            heats = sorted((self._minimum(start, rigid, _HEAT) for start in starts), key=lambda result: result[0])
-            finals = [self._minimum(values, rigid, _FINAL) for _, values in heats[:_FINALISTS]]
-            self.waiting = [name for name in self.waiting if name not in rigid]
-            self.entered = self.entered + rigid
-            self._record(" + ".join(rigid), *min(finals, key=lambda result: result[0]))
+                for change in action.restarts(action.grid.level()):
+                    if (abs(change) <= _FURTHEST_START * self.stage.spreads[name]).all():
+                        starts.append(self.values | {name: self.values[name] + change})
+        if not rigid:
+            return
+        tried = _by_energy(self._minimum(start, rigid, _EVALUATIONS_FOR_EACH_START) for start in starts)
+        pursued = (self._minimum(start.values, rigid, _EVALUATIONS_FOR_BEST_STARTS) for start in tried[:_BEST_STARTS])
+        self.waiting = [name for name in self.waiting if name not in rigid]
+        self.entered = self.entered + rigid
+        self._record(" + ".join(rigid), _by_energy(pursued)[0])
 
     def _look_ahead(self) -> None:
-        """Enter next the group whose Newton step promises most for each of its coordinates."""
+        """Enter next the group whose Newton step predicts the most gain for each of its coordinates."""
         while self.waiting:
-            gradients = self._evaluate(self.values)[1]
-            promises = {name: (gradients[name] * self.unit(name)) ** 2 / 2 for name in self.waiting}
-            worthy = [name for name in self.waiting if promises[name].sum() > _LEAST_PROMISE or self.scale == 1]
-            if not worthy:
+            _, gradients = self._evaluate(self.values)
+            gains = {name: (gradients[name] * self.unit(name)) ** 2 / 2 for name in self.waiting}
+            ready = [name for name in self.waiting if gains[name].sum() > _LEAST_PREDICTED_GAIN or self.scale == 1]
+            if not ready:
                 return
-            rigid_first = [name for name in worthy if not self.target.actions[name].velocity] or worthy
-            self._enter(max(rigid_first, key=lambda name: promises[name].mean()), _ENTRY)
+            rigid_first = [name for name in ready if not self.target.actions[name].velocity] or ready
+            self._enter(max(rigid_first, key=lambda name: gains[name].mean()), _EVALUATIONS_ON_ENTERING)

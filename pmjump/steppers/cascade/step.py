@@ -1,8 +1,9 @@
 """`Cascade`: the search and the Hamiltonian kernel as a PyMC step method."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import product
-from typing import Any, ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,22 +12,40 @@ from numpy.typing import NDArray
 from pymc.step_methods import STEP_METHODS
 from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
 from pymc.step_methods.state import dataclass_state
-from pymc.util import get_random_generator, get_value_vars_from_user_vars
-from pytensor.graph.basic import Variable
+from pymc.util import RandomGenerator, get_random_generator, get_value_vars_from_user_vars
+from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.basic import CategoricalRV
 
 from pmjump.distributions.deformations.groups import action_of
 from pmjump.ops.graphs import evaluate
-from pmjump.steppers.backends import one_thread
-from pmjump.steppers.cascade.hamiltonian import STATISTICS, Hamiltonian
+from pmjump.steppers.backends import CompileKwargs, one_thread
+from pmjump.steppers.cascade.hamiltonian import Hamiltonian, Statistics
 from pmjump.steppers.cascade.search import Search
 from pmjump.steppers.cascade.target import Point, Target, leading
-from pmjump.steppers.resuming import Draw, Store, run_chain
+from pmjump.steppers.resuming import Draw, Store, restore, run_chain, snapshot
+
+type ChainState = dict[str, dict[str, NDArray]]
 
 
 @dataclass_state
 class CascadeState(StepMethodState):
     tune: bool
+    tuning_draws: int
+    chain_state: ChainState | None
+
+
+class SearchResult(NamedTuple):
+    best: Point
+    route: pd.DataFrame
+
+
+def _category_counts(model: pm.Model) -> dict[str, TensorVariable]:
+    counts = {}
+    for rv in model.free_RVs:
+        if isinstance(rv.owner.op, CategoricalRV) and rv.ndim == 0:
+            [probabilities] = rv.owner.op.dist_params(rv.owner)
+            counts[rv.name] = probabilities.shape[-1]
+    return counts
 
 
 class Cascade(BlockedStep):
@@ -55,67 +74,89 @@ class Cascade(BlockedStep):
     Attributes
     ----------
     best
-        The point found by the search from the model's initial point.
+        The point found by the search from the model's initial point, on the model's present data.
     route
         A row for each module of that search: its `scale`, `evaluations`, `gain` in log density, and `seconds` so far.
     """
 
     name = "cascade"
-    stats_dtypes_shapes: ClassVar[dict[str, Any]] = {f"cascade_{name}": (float, []) for name in STATISTICS}
+    stats_dtypes_shapes: ClassVar = {f"cascade_{name}": (float, list[int]()) for name in Statistics._fields}
     _state_class = CascadeState
 
     def __init__(
         self,
-        vars: Any = None,
+        vars: Sequence[TensorVariable] | None = None,
         *,
-        order: Sequence[Any] | None = None,
+        order: Sequence[TensorVariable | str] | None = None,
         steps: int = 40,
         leaps: int = 48,
         search: bool = True,
-        model: Any = None,
+        model: pm.Model | None = None,
         initial_point: Mapping[str, NDArray] | None = None,
-        compile_kwargs: Any = None,
-        rng: Any = None,
+        compile_kwargs: CompileKwargs | None = None,
+        rng: RandomGenerator = None,
         blocked: bool = True,
     ) -> None:
         model = pm.modelcontext(model)
-        self.vars = get_value_vars_from_user_vars(model.value_vars if vars is None else vars, model)
-        if vars is not None and (discrete := [v.name for v in self.vars if v not in model.continuous_value_vars]):
+        chosen = get_value_vars_from_user_vars(model.value_vars if vars is None else vars, model)
+        self.vars = [value for value in chosen if value in model.continuous_value_vars]
+        if vars is not None and (discrete := [value.name for value in chosen if value not in self.vars]):
             raise ValueError(f"{discrete} are discrete. Leave them out; PyMC picks a step for them.")
-        self.vars = [value for value in self.vars if value in model.continuous_value_vars]
         if steps < 2 or leaps < 1:
             raise ValueError(f"steps must be at least 2 and leaps at least 1, not {steps} and {leaps}.")
         self.target = Target(model, self.vars, compile_kwargs)
-        self.order = None if order is None else [getattr(group, "name", group) for group in order]
+        self.order = None if order is None else [group if isinstance(group, str) else group.name for group in order]
         if self.order is not None and set(self.order) != set(self.target.actions):
             raise ValueError(f"order must name each of the groups {list(self.target.actions)}, not {self.order}.")
-        choices = [rv for rv in model.free_RVs if isinstance(rv.owner.op, CategoricalRV) and rv.ndim == 0]
-        self.choices = {rv.name: int(evaluate([rv.owner.inputs[-1].shape[-1]])[0]) for rv in choices}
+        self.category_counts = _category_counts(model)
         self.steps = steps
-        self.leaps = leaps
+        self.max_leapfrog_steps = leaps
         self.searches = search
         self.rng = get_random_generator(rng)
         self.tune = True
         self.tuning_draws = 0
         self.chain: Hamiltonian | None = None
+        self.chain_start: Point = {}
         self.description = repr((self.name, self.order, steps, leaps, search))
+        self._searched_data: str | None = None
         if search:
             self.start = dict(model.initial_point() if initial_point is None else initial_point)
-            self.best, self.route = self.search(self.start)
+            # Done here, so that faults are raised before sampling and chains' processes inherit the result.
+            self._search_from_start()
 
-    def search(self, point: Mapping[str, NDArray]) -> tuple[Point, pd.DataFrame]:
+    @property
+    def best(self) -> Point:
+        return self._search_from_start().best
+
+    @property
+    def route(self) -> pd.DataFrame:
+        return self._search_from_start().route
+
+    def _search_from_start(self) -> SearchResult:
+        data = self.target.data_digest()
+        if data != self._searched_data:
+            self._search_result = self.search(self.start)
+            self._searched_data = data
+        return self._search_result
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        with one_thread(), self.target.device.precision():
+            yield
+
+    def search(self, point: Mapping[str, NDArray]) -> SearchResult:
         """The mode found from `point`, and the route to it. It reads the model's data afresh."""
-        found = []
-        with one_thread():
-            for choice in product(*map(range, self.choices.values())):
-                chosen = dict(point) | dict(zip(self.choices, map(np.array, choice), strict=True))
-                search = Search(self.target, chosen, self.steps)
+        searches = []
+        with self._working():
+            for choice in product(*map(range, evaluate(list(self.category_counts.values())))):
+                categories = dict(zip(self.category_counts, map(np.array, choice), strict=True))
+                search = Search(self.target, {**point, **categories}, self.steps)
                 search.run(self.target.scales(), self.order)
-                found.append((search.energy, chosen | search.values, search.route))
-        _, best, route = min(found, key=lambda result: result[0])
-        return best, pd.DataFrame(route)
+                searches.append((search.energy, search.point | search.values, search.route))
+        _, best, route = min(searches, key=lambda found: found[0])
+        return SearchResult(best, pd.DataFrame(route))
 
-    def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
+    def setup_chain(self, rng: RandomGenerator, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
         self.tune = tune > 0
         self.tuning_draws = tune
@@ -127,20 +168,47 @@ class Cascade(BlockedStep):
         search = Search(self.target, point, self.steps)
         search.move_to(scale)
         moving = self.target.prior_spreads(max(scale, finest), point)
-        units = {name: search.unit(name)[leading(s.shape)] for name, s in moving.items()}
-        return Hamiltonian(search.stage, search.values, units, set(self.target.actions), self.leaps, tune, rng)
+        units = {name: search.unit(name)[leading(spread.shape)] for name, spread in moving.items()}
+        groups = set(self.target.actions)
+        return Hamiltonian(search.stage, search.values, units, groups, self.max_leapfrog_steps, tune, rng)
 
-    def step(self, point: dict[str, NDArray]) -> tuple[dict[str, NDArray], list[dict[str, Any]]]:
-        with one_thread():
-            if self.chain is None:
+    def _begin_chain(self, point: Mapping[str, NDArray]) -> Hamiltonian:
+        self.chain_start = {name: np.array(value) for name, value in point.items()}
+        self.chain = self._new_chain(point, self.tuning_draws, self.rng)
+        return self.chain
+
+    @property
+    def chain_state(self) -> ChainState | None:
+        """For `sampling_state`: where the chain began, which fixes its units, and all that it has changed since."""
+        if self.chain is None:
+            return None
+        carried = {key: np.array(value) for key, value in snapshot(self.chain.state()).items()}
+        return {"start": self.chain_start, "carried": carried}
+
+    @chain_state.setter
+    def chain_state(self, state: ChainState | None) -> None:
+        self.chain = None
+        if state is not None:
+            with self._working():
+                restore(self._begin_chain(state["start"]).state(), state["carried"])
+
+    def _named(self, statistics: Statistics) -> dict[str, float]:
+        return dict(zip(self.stats_dtypes_shapes, statistics, strict=True))
+
+    def step(self, point: Point) -> tuple[Point, list[dict[str, float]]]:
+        with self._working():
+            chain = self.chain
+            if chain is None:
                 if self.searches and self.tune:
-                    is_known = all(np.array_equal(value, self.start[name]) for name, value in point.items())
-                    point = {**point, **(self.best if is_known else self.search(point)[0])}
-                self.chain = self._new_chain(point, self.tuning_draws, self.rng)
-            elif self.target.compiled.other_names:
-                self.chain.retarget(self.target.stage(1.0, point))
-            values, statistics = self.chain.draw(self.tune)
-        return {**point, **values}, [dict(zip(self.stats_dtypes_shapes, statistics, strict=True))]
+                    is_at_start = all(np.array_equal(value, self.start[name]) for name, value in point.items())
+                    point = {**point, **(self.best if is_at_start else self.search(point).best)}
+                chain = self._begin_chain(point)
+            else:
+                if self.target.compiled.other_names:
+                    chain.retarget(self.target.stage(1.0, point))
+                chain.follow(point)
+            values, statistics = chain.draw(self.tune)
+        return {**point, **values}, [self._named(statistics)]
 
     def iterate(
         self,
@@ -148,7 +216,7 @@ class Cascade(BlockedStep):
         *,
         tune: int,
         draws: int,
-        seed: Any = None,
+        seed: int | np.random.SeedSequence | np.random.Generator | None = None,
         scale: float = 1,
         finest: float = 1,
         store: Store | None = None,
@@ -157,22 +225,22 @@ class Cascade(BlockedStep):
 
         It reads the model's data afresh, at `scale`. Modes too fine for the scale `finest` are held, and not yielded.
         """
-        with one_thread():
+        with self._working():
             chain = self._new_chain(point, tune, np.random.default_rng(seed), scale, finest)
 
         def advance(index: int) -> Draw:
-            with one_thread():
+            with self._working():
                 values, statistics = chain.draw(index < tune)
             moving = {name: values[name][leading(unit.shape)].copy() for name, unit in chain.space.units.items()}
-            return moving, dict(zip(self.stats_dtypes_shapes, statistics, strict=True))
+            return moving, self._named(statistics)
 
         yield from run_chain(advance, tune + draws, chain.state, store)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"chain": None}
 
     @staticmethod
-    def competence(var: Variable, has_grad: bool) -> Competence:
+    def competence(var: TensorVariable, has_grad: bool) -> Competence:
         return Competence.IDEAL if action_of(var) else Competence.INCOMPATIBLE
 
 
