@@ -8,14 +8,14 @@ import pmjump as pj
 from benchmarks import DATA
 from pmjump.analysis.scoring import centre_line_f1
 from pmjump.applications.membranes.skeleton import centre_lines
-from pmjump.io.folders import named_images, required_companion
+from pmjump.io.folders import Companions, named_images
 from pmjump.io.images import read_image
 
 
 def load(folder):
     paths = named_images([DATA / "micrographs/vnc" / folder]).values()
     return [read_image(x).pixels for x in paths], [
-        read_image(required_companion(x, "membranes")).pixels > 0 for x in paths
+        read_image(Companions().require(x, "membranes")).pixels > 0 for x in paths
     ]
 
 

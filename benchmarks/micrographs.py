@@ -17,16 +17,17 @@ from pmjump.analysis.scoring import f1_score, matches
 from pmjump.applications.micrographs.initialise import basins
 from pmjump.applications.micrographs.intensity import normalised
 from pmjump.distributions.textures.log_ratios import log_ratios
-from pmjump.io.folders import images_in, required_companion, without_companions
+from pmjump.io.folders import Companions, images_in, without_companions
 from pmjump.io.images import read_image, read_labels, read_probability
 
 
 def load(name, folder):
     paths = without_companions(images_in(DATA / "micrographs" / name / folder))
+    companions = Companions()
     return (
         [read_image(path).pixels for path in paths],
-        [read_labels(required_companion(path, "labels")) for path in paths],
-        [read_probability(required_companion(path, "prob")) for path in paths],
+        [read_labels(companions.require(path, "labels")) for path in paths],
+        [read_probability(companions.require(path, "prob")) for path in paths],
     )
 
 

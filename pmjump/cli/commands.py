@@ -17,6 +17,14 @@ def _choice(options: dict[str, Any]) -> Any:
     return Choice(options.pop("channel"), options.pop("plane"))
 
 
+def _name_unknown_files(display: Display, inputs: list[Path]) -> None:
+    from pmjump.io.folders import unknown_files
+
+    if unknown := unknown_files(inputs):
+        names = ", ".join(path.name for path in unknown)
+        display.say(f"Passed over, for their unknown format: {names}. Save any that are images as TIFF.")
+
+
 def _backend(device: str | None) -> str:
     return "jax" if device in ("gpu", "jax") else "numba"
 
@@ -50,6 +58,7 @@ def train(display: Display, folder: Path, out: Path, membranes: bool, device: st
     from pmjump.applications.membranes.files import train_membrane_folder
     from pmjump.applications.micrographs.files import train_folder
 
+    _name_unknown_files(display, [folder])
     options |= {"choice": _choice(options), "progress": display.progress}
     if membranes:
         if options.pop("texture") != "network" or options.pop("pixel_size"):
@@ -65,6 +74,7 @@ def train(display: Display, folder: Path, out: Path, membranes: bool, device: st
 
 
 def trace(display: Display, images: list[Path], out: Path, model: Path, device: str | None, **options: Any) -> None:
+    _name_unknown_files(display, images)
     with _workers(options, device, images, "membranes.files") as workers:
         from pmjump.applications.membranes.files import MembraneBatch
 
@@ -81,6 +91,7 @@ def segment(
     device: str | None,
     **options: Any,
 ) -> None:
+    _name_unknown_files(display, images)
     with _workers(options, device, images, "micrographs.files") as workers:
         from pmjump.applications.micrographs.files import Batch
         from pmjump.applications.micrographs.results import ResultFolder

@@ -7,7 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pmjump.io.formats import READERS, split_name
+from pmjump.io.rois import ROI_SUFFIXES
 
+_TABLES = (".csv", ".json", ".nc")
+_NO_IMAGES = ("_labels.zip", "_labels.roi", "_rois.zip", "_chain.gif")
 _ROLES = (
     *("labels", "classes", "prob", "membranes", "membranes_prob"),
     *("overlay", "probability", "restored", "rois", "centre_lines", "centre_overlay", "centre_probability"),
@@ -19,27 +22,50 @@ def _stem(path: Path) -> str:
     return unicodedata.normalize("NFC", split_name(path)[0])
 
 
-def images_in(folder: Path, also: tuple[str, ...] = ()) -> list[Path]:
+def _files_in(folder: Path) -> list[Path]:
     if not folder.is_dir():
         raise FileNotFoundError(f"{folder} is not a folder. Check the path.")
-    return sorted(p for p in folder.iterdir() if split_name(p)[1] in (*READERS, *also) and not p.name.startswith("."))
+    return sorted(path for path in folder.iterdir() if not path.name.startswith(".") and not path.is_dir())
 
 
-def companion(image: Path, role: str) -> Path | None:
-    found = [
-        path
-        for path in images_in(image.parent, (".zip",) * (role == "labels"))
-        if _stem(path) == f"{_stem(image)}_{role}"
-    ]
-    if len(found) > 1:
-        raise ValueError(f"Both {found[0]} and {found[1]} could be the {role} of {image.name}. Move one away.")
-    return found[0] if found else None
+def images_in(folder: Path) -> list[Path]:
+    return [path for path in _files_in(folder) if split_name(path)[1] in READERS]
 
 
-def required_companion(image: Path, role: str) -> Path:
-    if (found := companion(image, role)) is None:
-        raise FileNotFoundError(f"{image} needs a file {_stem(image)}_{role}.png, or .tif, beside it.")
-    return found
+def unknown_files(inputs: Sequence[Path]) -> list[Path]:
+    """The files in these folders that are no image of a known format, nor its regions, nor a table of results."""
+    unknown = []
+    for folder in filter(Path.is_dir, inputs):
+        for path in _files_in(folder):
+            stem, suffix = split_name(path)
+            if suffix not in (*READERS, *_TABLES) and not (stem + suffix).endswith(_NO_IMAGES):
+                unknown.append(path)
+    return unknown
+
+
+class Companions:
+    """Finds the file NAME_role beside an image. It lists each folder once."""
+
+    def __init__(self) -> None:
+        self._listed = dict[Path, dict[str, list[Path]]]()
+
+    def find(self, image: Path, role: str) -> Path | None:
+        if image.parent not in self._listed:
+            by_stem = defaultdict(list)
+            for path in _files_in(image.parent):
+                by_stem[_stem(path)].append(path)
+            self._listed[image.parent] = by_stem
+        suffixes = (*READERS, *ROI_SUFFIXES) if role == "labels" else READERS
+        named = self._listed[image.parent].get(f"{_stem(image)}_{role}", [])
+        found = [path for path in named if split_name(path)[1] in suffixes]
+        if len(found) > 1:
+            raise ValueError(f"Both {found[0]} and {found[1]} could be the {role} of {image.name}. Move one away.")
+        return found[0] if found else None
+
+    def require(self, image: Path, role: str) -> Path:
+        if (found := self.find(image, role)) is None:
+            raise FileNotFoundError(f"{image} needs a file {_stem(image)}_{role}.png, or .tif, beside it.")
+        return found
 
 
 def without_companions(paths: Sequence[Path]) -> list[Path]:
@@ -67,5 +93,7 @@ def named_images(inputs: Sequence[Path]) -> dict[str, Path]:
     listed = [path for given in inputs for path in (images_in(given) if given.is_dir() else [given])]
     paths = without_companions(list({path.absolute(): path for path in listed}.values()))
     if not paths:
-        raise FileNotFoundError(f"There are no images in {', '.join(map(str, inputs))}.")
+        raise FileNotFoundError(
+            f"There are no images in {', '.join(map(str, inputs))}. The formats are {', '.join(READERS)}."
+        )
     return dict(zip(output_names(paths), paths, strict=True))

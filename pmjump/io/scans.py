@@ -124,7 +124,7 @@ def read_scan(path: Path, is_labels: bool = False) -> Scan:
         return _read_nifti(path)
     if is_labels and path.suffix.lower() in (".jpg", ".jpeg"):
         raise ValueError(f"{path} is a JPEG, which does not keep exact values. Save labels and masks as PNG or TIFF.")
-    image = read_image(path, keep_palette=is_labels)
+    image = read_image(path, keep_palette=is_labels, transparent=0)
     pixels = np.moveaxis(np.atleast_3d(image.pixels), -1, 0)
     side = 1.0 if image.pixel_size is None else image.pixel_size / 1000
     return Scan(pixels, np.diag([-side, -side, 1, 1]), split_name(path)[1], image.pixel_size, side != 1)

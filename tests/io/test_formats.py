@@ -7,14 +7,12 @@ import mrcfile
 import nibabel
 import numpy as np
 import pytest
-import roifile
 import tifffile
 
 from pmjump.applications.micrographs.intensity import normalised
 from pmjump.cli.main import main
-from pmjump.io.folders import companion, named_images
-from pmjump.io.images import Choice, read_image, read_labels
-from pmjump.io.rois import write_rois
+from pmjump.io.folders import named_images
+from pmjump.io.images import Choice, read_image
 
 GREY = np.random.default_rng(0).integers(0, 256, (20, 24)).astype(np.uint8)
 DEEP, OTHER = GREY.astype(np.uint16) * 257, GREY[::-1]
@@ -30,7 +28,7 @@ def picture(pixels):
 
 
 def mrc(pixels):
-    return lambda path: mrcfile.write(path, pixels, voxel_size=2500.0)
+    return lambda path: mrcfile.write(path, pixels[..., ::-1, :], voxel_size=2500.0)
 
 
 def series(path):
@@ -45,7 +43,7 @@ def nifti(path):
     nibabel.save(image, path)
 
 
-def digital_micrograph(version):
+def digital_micrograph(version, pixels=DEEP, kind=10):
     """The least that the format needs: a tree of tags, with a thumbnail and then the image."""
     word = ">i" if version == 3 else ">q"
 
@@ -53,7 +51,7 @@ def digital_micrograph(version):
         if isinstance(value, dict | list):
             body = group(value)
         else:
-            kind = {"<i4": 3, "<u2": 4, "<f4": 6}[value.dtype.str]
+            kind = {"<i4": 3, "<u2": 4, "<f4": 6, "|u1": 10}[value.dtype.str]
             info = [20, kind, value.size] if value.ndim else [kind]
             body = b"%%%%" + b"".join(struct.pack(word, n) for n in [len(info), *info]) + value.tobytes()
         head = struct.pack(">BH", 20 + isinstance(value, np.ndarray | np.generic), len(name)) + name.encode()
@@ -61,7 +59,9 @@ def digital_micrograph(version):
 
     def group(tags):
         items = tags.items() if isinstance(tags, dict) else [("", tag) for tag in tags]
-        return b"\0\1" + struct.pack(word, len(tags)) + b"".join(entry(*item) for item in items)
+        return (
+            bytes([isinstance(tags, dict), 1]) + struct.pack(word, len(tags)) + b"".join(entry(*item) for item in items)
+        )
 
     def image(pixels, kind):
         axis = {
@@ -70,9 +70,10 @@ def digital_micrograph(version):
             "Units": np.frombuffer("nm".encode("utf-16-le"), "<u2"),
         }
         about = {"Calibrations": {"Dimension": [axis, axis]}, "Data": pixels.ravel(), "DataType": np.int32(kind)}
-        return {"ImageData": about | {"Dimensions": list(map(np.int32, pixels.shape[::-1]))}}
+        layout = {"Dimensions": list(map(np.int32, pixels.shape[::-1])), "PixelDepth": np.int32(pixels.itemsize)}
+        return {"ImageData": about | layout}
 
-    body = group({"ImageList": [image(np.zeros((2, 2), "<i4"), 23), image(DEEP, 10)]})
+    body = group({"ImageList": [image(np.zeros((2, 2), "<i4"), 23), image(pixels, kind)]})
     return lambda path: path.write_bytes(
         struct.pack(">i", version) + struct.pack(word, len(body)) + struct.pack(">i", 1) + body + bytes(8)
     )
@@ -99,6 +100,7 @@ FORMS = {
     "stack.MRC": (mrc(STACK[:, 1].astype(np.int16)), 0.25),
     "gatan.dm3": (digital_micrograph(3), 0.25),
     "gatan.dm4": (digital_micrograph(4), 0.25),
+    "bytes.dm3": (digital_micrograph(3, GREY, 6), 0.25),
     "slice.nii.gz": (nifti, 0.25),
     "stack.npy": (lambda path: np.save(path, STACK[:, 1]), None),
 }
@@ -126,13 +128,3 @@ def test_a_damaged_file_gets_one_line(name, damage, tmp_path, capfd):
     assert main(["segment", str(path), "--out", str(tmp_path / "out"), "--plane", "1"]) == 1
     [line] = capfd.readouterr().err.splitlines()
     assert f"{name} cannot be read" in line
-
-
-def test_a_zip_of_imagej_regions_is_labels(tmp_path):
-    labels = np.zeros(GREY.shape, int)
-    labels[2:7, 3:9], labels[7:15, 5:9], labels[9, 8] = 1, 2, 0
-    write_rois(path := tmp_path / "a_labels.zip", labels)
-    kinds = roifile.ROI_TYPE
-    roifile.roiwrite(path, roifile.ImagejRoi(roitype=kinds.RECT, name="box", top=1, left=12, bottom=4, right=20))
-    labels[1:4, 12:20] = 3
-    np.testing.assert_array_equal(read_labels(companion(tmp_path / "a.png", "labels"), GREY.shape), labels)

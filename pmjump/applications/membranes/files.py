@@ -15,8 +15,9 @@ from pmjump.applications.micrographs.pictures import write_membrane_overlay
 from pmjump.applications.running.jobs import Job, run_jobs
 from pmjump.applications.running.progress import Progress, silent
 from pmjump.applications.running.workers import Workers
+from pmjump.io.annotations import labels_for
 from pmjump.io.folders import named_images
-from pmjump.io.images import Choice, Image, read_image, read_labels, write_tiff
+from pmjump.io.images import Choice, Image, read_image, write_tiff
 from pmjump.io.record import RunFolder, digest_of_arrays
 
 
@@ -25,8 +26,9 @@ def train_membrane_folder(
 ) -> tuple[list[Path], list[Path]]:
     """Returns the images used, and those passed over for having no mask."""
     labelled, unlabelled = labelled_images(folder, "membranes", out, overwrite)
-    images = [read_image(path, choice).pixels for path in labelled]
-    masks = list(map(read_labels, labelled.values()))
+    opened = {path: read_image(path, choice) for path in labelled}
+    images = [image.pixels for image in opened.values()]
+    masks = [labels_for(image, labelled[path], choice.plane) for path, image in opened.items()]
     checkpoint = unfinished_model(out)
     train_membranes(images, masks, names=list(map(str, labelled)), checkpoint=checkpoint.folder, **options).save(out)
     checkpoint.clear()

@@ -1,12 +1,10 @@
 """`train` and `segment` on files."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
-
-from numpy.typing import NDArray
 
 from pmjump.applications.micrographs.results import ResultFolder, Tables
 from pmjump.applications.micrographs.segment import checked_lazily, segment
@@ -16,9 +14,11 @@ from pmjump.applications.micrographs.training.train import train
 from pmjump.applications.running.jobs import Job, run_jobs
 from pmjump.applications.running.progress import Progress, silent
 from pmjump.applications.running.workers import Workers
+from pmjump.io.annotations import classes_for, labels_for, probability_for
 from pmjump.io.checkpoint import Checkpoint
-from pmjump.io.folders import companion, images_in, named_images, required_companion, without_companions
-from pmjump.io.images import Choice, Image, read_classes, read_image, read_labels, read_probability
+from pmjump.io.folders import Companions, images_in, named_images, without_companions
+from pmjump.io.formats.orientation import UPRIGHT
+from pmjump.io.images import Choice, Image, read_image
 from pmjump.io.record import UNFINISHED, digest_of_arrays
 
 
@@ -26,7 +26,8 @@ def labelled_images(folder: Path, role: str, out: Path, overwrite: bool) -> tupl
     """The images that have a file NAME_role, and those that have none, once the model is known to have a place."""
     if out.is_dir() or (out.exists() and not overwrite):
         raise FileExistsError(f"{out} exists. Choose another file name for the model, or pass --overwrite.")
-    found = {path: companion(path, role) for path in without_companions(images_in(folder))}
+    companions = Companions()
+    found = {path: companions.find(path, role) for path in without_companions(images_in(folder))}
     if not any(found.values()):
         raise FileNotFoundError(f"{folder} holds no image NAME.png or NAME.tif with a file NAME_{role}.* beside it.")
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -49,15 +50,23 @@ def train_folder(
 ) -> tuple[MicrographModel, list[Path], list[Path]]:
     """Returns the model, the images used, and those passed over for having no labels."""
     labelled, unlabelled = labelled_images(folder, "labels", out, overwrite)
-    images = [read_image(path, choice) for path in labelled]
-    has_classes = any(companion(path, "classes") for path in labelled)
+    images = {path: read_image(path, choice) for path in labelled}
+    companions = Companions()
+    probabilities = None
+    classes = None
+    if texture == "given":
+        probabilities = [
+            probability_for(images[path], companions.require(path, "prob"), choice.plane) for path in images
+        ]
+    if any(companions.find(path, "classes") for path in images):
+        classes = [classes_for(images[path], companions.require(path, "classes"), choice.plane) for path in images]
     model = train(
-        [image.pixels for image in images],
-        [read_labels(path, image.pixels.shape[:2]) for path, image in zip(labelled.values(), images, strict=True)],
+        [image.pixels for image in images.values()],
+        [labels_for(images[path], labelled[path], choice.plane) for path in images],
         texture=texture,
-        probabilities=[_map_beside(path) for path in labelled] if texture == "given" else None,
-        classes=[read_classes(required_companion(path, "classes")) for path in labelled] if has_classes else None,
-        pixel_size=[image.pixel_size if pixel_size is None else pixel_size for image in images],
+        probabilities=probabilities,
+        classes=classes,
+        pixel_size=[image.pixel_size if pixel_size is None else pixel_size for image in images.values()],
         names=[str(path) for path in labelled],
         checkpoint=unfinished_model(out).folder,
         **options,
@@ -67,14 +76,11 @@ def train_folder(
     return model, list(labelled), unlabelled
 
 
-def _map_beside(image: Path) -> NDArray:
-    return read_probability(required_companion(image, "prob"))
-
-
 def _segment_file(
     out: ResultFolder, name: str, image: Image, given: Any, model: Any, settings: Any, **how: Any
 ) -> None:
-    options = {key: value for key, value in settings.items() if key not in ("model", "map", "animate")}
+    recorded_only = ("model", "map", "animate", "imagej_orientation")
+    options = {key: value for key, value in settings.items() if key not in recorded_only}
     result = segment(image.pixels, model, probability=given, checkpoint=out.checkpoint(name).folder, **options, **how)
     out.write(name, image.pixels, result, settings)
 
@@ -88,12 +94,15 @@ class Batch:
     model: MicrographModel | None
     choice: Choice
     options: Mapping[str, Any]
+    companions: Companions = field(default_factory=Companions)
 
     def _job(self, tables: Tables, name: str, path: Path) -> Job | None:
         """None if the results are there already."""
         image = read_image(path, self.choice)
         model = self.model
-        given = _map_beside(path) if model is not None and model.kind == "given" else None
+        given = None
+        if model is not None and model.kind == "given":
+            given = probability_for(image, self.companions.require(path, "prob"), self.choice.plane)
         checked_lazily(image.pixels, given, model, str(path))
         settings = {
             **self.options,
@@ -101,6 +110,8 @@ class Batch:
             "map": None if given is None else digest_of_arrays([given]),
         }
         settings["pixel_size"] = settings.get("pixel_size") or image.pixel_size
+        if image.imagej_orientation != UPRIGHT:
+            settings["imagej_orientation"] = image.imagej_orientation
         if self.out.is_finished(name, image.pixels, settings):
             return None
         self.out.require_room(name, image.pixels)

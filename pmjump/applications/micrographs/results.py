@@ -17,6 +17,7 @@ from pmjump.applications.micrographs.pictures import write_animation, write_over
 from pmjump.applications.micrographs.segment import Segmentation, headline
 from pmjump.io.atomic import replacing
 from pmjump.io.checkpoint import Checkpoint
+from pmjump.io.formats.orientation import UPRIGHT, as_stored
 from pmjump.io.images import UNLABELLED_16_BIT, write_tiff
 from pmjump.io.netcdf import described, write_tree
 from pmjump.io.record import UNFINISHED, digest_of_arrays, digest_of_file
@@ -106,7 +107,7 @@ class ResultFolder:
             write_table(files["_objects.csv"], result.objects)
             write_table(files["_explanations.csv"], result.explanations)
             write_overlay(files["_overlay.png"], image, result, name, pixel_size)
-            write_rois(files["_rois.zip"], result.labels)
+            write_rois(files["_rois.zip"], as_stored(result.labels, settings.get("imagej_orientation", UPRIGHT)))
             if animate:
                 write_animation(files["_chain.gif"], image, result, pixel_size)
             tree = result.posterior.copy()
