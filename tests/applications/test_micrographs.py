@@ -303,6 +303,8 @@ class TestNetwork:
         assert run("trace", tmp_path / "bad.png", *arguments) == 1 and "kept" not in capsys.readouterr().out
         lines = tmp_path / "out/0_centre_lines.tif"
         assert centre_line_f1([(skeletonize(masks[0]), tifffile.imread(lines) > 0)]) > 0.95
+        padded = pj.trace(np.pad(iio.imread(tmp_path / "0.png"), 8), pj.MembraneModel.load(tmp_path / "m"))
+        np.testing.assert_array_equal(padded.centre_lines, np.pad(tifffile.imread(lines) > 0, 8))
         assert run("trace", *arguments) == 0 and "of membrane, kept" in capsys.readouterr().out
         lines.write_text("edited")
         assert [run(command, *arguments) for command in ("trace", "segment")] == [1, 1]

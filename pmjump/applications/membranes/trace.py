@@ -14,6 +14,7 @@ from scipy import ndimage
 import pmjump as pj
 from pmjump.applications.membranes.skeleton import branches, centre_lines
 from pmjump.applications.micrographs import intensity
+from pmjump.applications.micrographs.field_of_view import FieldOfView
 from pmjump.applications.micrographs.trained import training_settings
 from pmjump.applications.micrographs.training.network import ResumableTraining
 from pmjump.applications.running.chains import kept_draws
@@ -67,9 +68,14 @@ class MembraneModel:
 
     def band(self, image: ArrayLike) -> NDArray:
         """Each pixel's probability of lying within half a ribbon's width of a centre line."""
+        view, band = self.band_in_view(image)
+        return view.put_back(band)
+
+    def band_in_view(self, image: ArrayLike) -> tuple[FieldOfView, NDArray]:
         pixels = intensity.checked(image, self.network.channels, "The image")
-        outside = self.network.probabilities(intensity.normalised(pixels, self.least_contrast))[..., 0]
-        return np.clip(1 - outside, 0, 1).astype(float)
+        view = FieldOfView.of(pixels)
+        background = self.network.probabilities(intensity.normalised(view.cut_out(pixels), self.least_contrast))[..., 0]
+        return view, np.where(view.outside, 0, np.clip(1 - background, 0, 1)).astype(float)
 
 
 @dataclass(frozen=True)
@@ -106,11 +112,15 @@ def train_membranes(
     pixels = []
     bands = []
     for index, (image, mask) in enumerate(zip(images, map(np.asarray, masks), strict=True)):
-        pixels.append(intensity.checked(image, channels, name := names[index] if names else f"image {index}"))
-        if mask.shape != pixels[-1].shape[:2]:
-            raise ValueError(f"{name} has shape {pixels[-1].shape[:2]}, but its mask {mask.shape}. They must match.")
-        near = ndimage.distance_transform_edt(~centre_lines(mask > 0)) < _WIDTH / 2
-        bands.append(np.where(mask < 0, -1, near & (mask > 0).any()))
+        name = names[index] if names else f"image {index}"
+        whole = intensity.checked(image, channels, name)
+        if mask.shape != whole.shape[:2]:
+            raise ValueError(f"{name} has shape {whole.shape[:2]}, but its mask {mask.shape}. They must match.")
+        view = FieldOfView.of(whole, name=name)
+        pixels.append(view.cut_out(whole))
+        marked = np.where(view.outside, -1, mask[view.box].astype(float))
+        near = ndimage.distance_transform_edt(~centre_lines(marked > 0)) < _WIDTH / 2
+        bands.append(np.where(marked < 0, -1, near & (marked > 0).any()))
     if not any(band.max() > 0 for band in bands):
         raise ValueError("The masks mark no membrane. They must be positive on membranes.")
     least_contrast = intensity.least_contrast(pixels)
@@ -162,7 +172,7 @@ def trace(
 
     The chains stream to the folder `checkpoint`, if there is one, and the same call goes on from there.
     """
-    band = model.band(image)
+    view, band = model.band_in_view(image)
     rngs = np.random.default_rng(seed).spawn(_CHAINS)
     starts = [_start(band, level) for level in np.linspace(0.3, 0.45, _CHAINS)]
     ribbons = 10 + max(len(start["arcs"]) for start in starts)
@@ -178,7 +188,9 @@ def trace(
         found = scene.unpack(point["membranes"])
         draws.append([path[: arcs + 1] for path, arcs in zip(found.path, found.arcs, strict=True)])
         covered += _near(draws[-1], band.shape)
-    return Membranes(centre_lines(covered >= len(draws) / 2), covered / len(draws), draws)
+    probability = covered / len(draws)
+    placed = [[path + view.corner for path in draw] for draw in draws]
+    return Membranes(view.put_back(centre_lines(probability >= 0.5)), view.put_back(probability), placed)
 
 
 def _near(paths: list[NDArray], shape: tuple[int, ...]) -> NDArray:

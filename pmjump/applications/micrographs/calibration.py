@@ -13,6 +13,7 @@ from scipy import ndimage, optimize, special, stats
 
 from pmjump.analysis.consensus import Consensus
 from pmjump.analysis.scoring import f1_score, matches
+from pmjump.applications.micrographs.field_of_view import edge_of
 from pmjump.distributions.curves.kernels.polygons import outline_area, shifted
 
 INTERVAL = 0.9
@@ -26,10 +27,10 @@ _BOUNDARY_ERROR = 0.4
 _DISPERSION = 1.3
 
 
-def _features(found: Consensus, evidence: NDArray, radius: float) -> NDArray:
+def _features(found: Consensus, evidence: NDArray, radius: float, outside: NDArray | None = None) -> NDArray:
     """For each candidate: one; its support in the draws and in the evidence; how small, cut off, crowded and ragged."""
     area = found.cover.sum(axis=1)
-    frame = np.pad(np.zeros(np.subtract(found.shape, 2)), 1, constant_values=1)
+    frame = edge_of(np.zeros(found.shape, bool) if outside is None else outside).astype(float)
     share = special.logit((found.probability * found.draws + 0.5) / (found.draws + 1))
     support = found.cover @ special.expit(evidence.ravel()) / area
     peak = found.cover @ np.tanh(np.maximum(evidence.ravel(), 0) / 4) / area
@@ -97,8 +98,8 @@ class DetectionCalibration:
     dispersion: float = 0.0
     count_ratio: float = 1.0
 
-    def detect(self, found: Consensus, evidence: NDArray, radius: float) -> Detections:
-        probability = special.expit(_features(found, evidence, radius) @ self.weights)
+    def detect(self, found: Consensus, evidence: NDArray, radius: float, outside: NDArray | None = None) -> Detections:
+        probability = special.expit(_features(found, evidence, radius, outside) @ self.weights)
         order = np.argsort(-probability, kind="stable")
         labels, listed = found.labelling(order[probability[order] >= self.least_probability])
         return Detections(labels, listed, probability, float(probability @ (1 - probability)))

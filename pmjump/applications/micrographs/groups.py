@@ -61,7 +61,8 @@ class Measurements:
             outside = ((outlines < 0.5) | (outlines > np.subtract(tree.attrs["shape"], 1.5))).any(axis=(-2, -1))
             for label in np.unique(labels[labels > 0]):
                 own = labels == label
-                if on_frame or outside[own].mean() < 0.5:
+                is_cut = outside[own].mean() >= 0.5 or label in np.atleast_1d(tree.attrs.get("labels_on_frame", []))
+                if on_frame or not is_cut:
                     rows.append((np.nanquantile(values[own], levels), image, int(label), chances[own][0]))
         if len(units) > 1:
             raise ValueError("Some results are in pixels and some in micrometres. Segment them all with a pixel size.")

@@ -5,10 +5,9 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 from skimage.transform import resize, resize_local_mean
 
-from pmjump.distributions.textures.classical import require_probabilities
-from pmjump.distributions.textures.log_ratios import require_image
 from pmjump.io.formats import MOST_CHANNELS
 
+LEAST_SIDE = 4
 # A scale that differs by less than this is left alone.
 _SAME_SCALE = 0.05
 _LARGEST_ZOOM = 100
@@ -26,9 +25,25 @@ def checked(image: ArrayLike, channels: int, name: str) -> NDArray:
     """As floats, for work that holds the whole image at once."""
     if np.ndim(image) > 1:
         require_area(np.shape(image), name)
-    pixels = np.ma.filled(np.ma.asarray(image, dtype=float), np.nan)
+    return as_image(image, channels, name).astype(float, copy=False)
+
+
+def as_image(image: ArrayLike, channels: int, name: str) -> NDArray:
+    """With NaN for masked pixels, and no axis for a single channel. A memory map stays on disk."""
+    pixels = np.ma.filled(image.astype(float), np.nan) if isinstance(image, np.ma.MaskedArray) else np.asarray(image)
     pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
-    require_image(pixels, channels, name)
+    if pixels.dtype.kind not in "biuf":
+        raise ValueError(f"{name} holds {pixels.dtype} values, which are not brightness. Give real numbers.")
+    if (
+        pixels.ndim < 2
+        or pixels.shape[2:] != ((channels,) if channels > 1 else ())
+        or min(pixels.shape[:2]) < LEAST_SIDE
+    ):
+        wanted = "(rows, columns)" if channels == 1 else f"(rows, columns, {channels})"
+        raise ValueError(
+            f"{name} has shape {pixels.shape}, but must be {wanted}, at least {LEAST_SIDE} pixels each way. "
+            "Choose one plane, and the channels that the model was trained on; a command takes --plane and --channel."
+        )
     return pixels
 
 
@@ -101,8 +116,11 @@ def checked_map(probability: ArrayLike, shape: tuple[int, ...], name: str) -> ND
         raise ValueError(
             f"{name} has shape {np.shape(probability)}, but the image {shape[:2]}. Give one value for each pixel."
         )
-    values = checked(probability, 1, name)
-    require_probabilities(values, name)
+    values = as_image(probability, 1, name)
+    low = np.fmin.reduce(values, axis=None)
+    high = np.fmax.reduce(values, axis=None)
+    if low < 0 or high > 1:
+        raise ValueError(f"{name} must lie in [0, 1], but spans {low:g} to {high:g}. Divide it by its full scale.")
     return values
 
 
@@ -118,7 +136,7 @@ def zoomed(image: NDArray, zoom: float, *, is_labels: bool = False) -> NDArray:
     if abs(np.log(zoom)) < _SAME_SCALE:
         return image
     require_zoom(zoom)
-    shape = tuple(max(4, round(zoom * length)) for length in image.shape[:2])
+    shape = tuple(max(LEAST_SIDE, round(zoom * length)) for length in image.shape[:2])
     require_area(shape, f"Enlarged {zoom:.3g} times to match the model, the image")
     if zoom < 1 and not is_labels:
         return resize_local_mean(image, shape, preserve_range=True).clip(image.min(), image.max())

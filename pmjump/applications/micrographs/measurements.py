@@ -15,9 +15,11 @@ _FERET_DIRECTIONS = 32
 _POWERS_OF_LENGTH = {"area": 2, "perimeter": 1, "feret_diameter": 1}
 
 
-def measure(outlines: NDArray, image: NDArray, pixel_size: float | None) -> pd.DataFrame:
+def measure(outlines: NDArray, image: NDArray, outside: NDArray, pixel_size: float | None) -> pd.DataFrame:
     """A row for each outline, of the part that lies in the image."""
     masks = covered_pixels(outlines, image.shape[:2])
+    masks.data[outside.ravel()[masks.indices]] = 0
+    masks.eliminate_zeros()
     inside = np.clip(outlines, -0.5, np.subtract(image.shape[:2], 0.5))
     angles = np.pi * np.arange(_FERET_DIRECTIONS) / _FERET_DIRECTIONS
     area = np.diff(masks.indptr)
@@ -35,13 +37,18 @@ def measure(outlines: NDArray, image: NDArray, pixel_size: float | None) -> pd.D
 
 
 def measure_draws(
-    found: Consensus, image: NDArray, boundary_error: float, pixel_size: float | None, rng: np.random.Generator
+    found: Consensus,
+    image: NDArray,
+    outside: NDArray,
+    boundary_error: float,
+    pixel_size: float | None,
+    rng: np.random.Generator,
 ) -> pd.DataFrame:
     """`measure` for every drawn outline, with the calibrated error of its boundary added."""
     # The same evenly spread errors for each object leave no Monte Carlo noise in its median.
     errors = rng.permutation(stats.norm.ppf((np.arange(found.draws) + 0.5) / found.draws))
     positions = (found.draw + rng.integers(found.draws, size=len(found.probability) + 1)[found.candidate]) % found.draws
-    return measure(shifted(found.outlines, boundary_error * errors[positions]), image, pixel_size)
+    return measure(shifted(found.outlines, boundary_error * errors[positions]), image, outside, pixel_size)
 
 
 def object_table(

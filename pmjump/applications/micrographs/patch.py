@@ -1,14 +1,16 @@
 """Segmenting as much of an image as fits in memory at once: all of a small one, or a tile of a large one."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy import sparse
 from skimage.transform import resize
 
-from pmjump.analysis.consensus import consensus
+from pmjump.analysis.consensus import Consensus, consensus
+from pmjump.applications.micrographs.field_of_view import FieldOfView, edge_of, filled, kept_inside
 from pmjump.applications.micrographs.intensity import without_hot_pixels, zoomed
 from pmjump.applications.micrographs.measurements import class_table, measure_draws, object_table
 from pmjump.applications.micrographs.sampling import LEAST_AREA, ChainLengths
@@ -16,6 +18,7 @@ from pmjump.applications.micrographs.trained import MicrographModel
 from pmjump.applications.micrographs.unlabelled import infer_model
 from pmjump.applications.running.progress import Progress, silent
 from pmjump.distributions.curves.kernels.polygons import shifted
+from pmjump.distributions.curves.kernels.regions import covered_pixels
 from pmjump.steppers.backends import Backend
 
 
@@ -32,6 +35,19 @@ class ImageSettings:
     zoom: float = 1.0
     low: Any = 0.0
     span: Any = 1.0
+
+
+@dataclass(frozen=True)
+class ImagePart:
+    """Pixels, any probability map of them, and which are outside the field of view."""
+
+    pixels: NDArray
+    probability: NDArray | None
+    outside: NDArray
+
+    def within(self, window: tuple[slice, ...] | tuple[NDArray, ...]) -> "ImagePart":
+        probability = None if self.probability is None else np.array(self.probability[window])
+        return ImagePart(np.array(self.pixels[window]), probability, self.outside[window])
 
 
 @dataclass(frozen=True)
@@ -68,28 +84,63 @@ class Patch:
             )
         return cls(**values)
 
+    def put_back(self, field: FieldOfView) -> "Patch":
+        """From the box of the field of view to the whole array."""
+        on_edge = self.labels[edge_of(field.outside)]
+        objects = self.objects.assign(touches_frame=np.isin(self.objects["label"], on_edge))
+        return replace(
+            self,
+            labels=field.put_back(self.labels),
+            pixel_probability=field.put_back(self.pixel_probability),
+            restored=field.put_back(self.restored, np.nan),
+            objects=moved(objects, field.corner),
+            explanations=moved(self.explanations, field.corner),
+            rows=self.rows | {"outline": self.rows["outline"] + field.corner.astype(np.float32)},
+        )
 
-def segment_patch(
-    pixels: NDArray, probability: NDArray | None, settings: ImageSettings, seed: Any, progress: Progress = silent
-) -> Patch:
+
+def moved(table: pd.DataFrame, corner: NDArray) -> pd.DataFrame:
+    top, left = corner
+    return table.assign(row=table["row"] + top, column=table["column"] + left)
+
+
+def _consensus(draws: list[NDArray], outside: NDArray) -> Consensus:
+    """Of the parts of outlines that lie in the field of view."""
+    if not outside.any():
+        return consensus(draws, outside.shape, least_area=LEAST_AREA)
+    inside = (~outside).astype(np.float32)
+    outlines = np.concatenate(draws)
+    is_seen = covered_pixels(outlines, outside.shape) @ inside.ravel() >= LEAST_AREA
+    outlines = np.where(is_seen[:, None, None], kept_inside(outlines, outside), np.nan)
+    ends = np.cumsum([len(draw) for draw in draws])
+    found = consensus(np.split(outlines, ends[:-1]), outside.shape, least_area=LEAST_AREA)
+    cover = (found.cover @ sparse.diags_array(inside.ravel())).tocsr()
+    return replace(found, cover=cover, pixel_probability=found.pixel_probability * inside)
+
+
+def segment_patch(part: ImagePart, settings: ImageSettings, seed: Any, progress: Progress = silent) -> Patch:
     rng = np.random.default_rng(seed)
+    pixels = filled(part.pixels, part.outside)
     model = settings.model
     pixel_size = settings.pixel_size
     if model is None:
-        model, observed = infer_model(pixels, settings.diameter, settings.sign)
+        model, observed = infer_model(pixels, part.outside, settings.diameter, settings.sign)
     else:
-        values = without_hot_pixels(pixels) if probability is None else probability
+        values = without_hot_pixels(pixels) if part.probability is None else filled(part.probability, part.outside)
         observed = zoomed((values - settings.low) / settings.span, settings.zoom)
     lengths = ChainLengths(tune=max(ChainLengths.tune, settings.draws // 2), draws=settings.draws)
     sampler = model.sampler(settings.backend)
     radius = model.template.radius
-    sampled = sampler.run(observed, model.weighting, model.density, lengths, rng, progress, radius)
+    outside = resize(part.outside, observed.shape[:2], order=0)
+    sampled = sampler.run(observed, model.weighting, model.density, lengths, rng, progress, radius, outside)
     scale = np.divide(pixels.shape[:2], observed.shape[:2])
     outlines = [(shifted(one, model.calibration.boundary_shift) + 0.5) * scale - 0.5 for one in sampled.outlines]
-    found = consensus(outlines, pixels.shape[:2], least_area=LEAST_AREA)
+    found = _consensus(outlines, part.outside)
     evidence = resize(sampled.evidence, found.shape, order=1)
-    detections = model.calibration.detect(found, evidence, radius * scale.mean())
-    measured = measure_draws(found, pixels, model.calibration.boundary_error * scale.mean(), pixel_size, rng)
+    detections = model.calibration.detect(found, evidence, radius * scale.mean(), part.outside)
+    measured = measure_draws(
+        found, pixels, part.outside, model.calibration.boundary_error * scale.mean(), pixel_size, rng
+    )
     objects = object_table(found, detections, measured, pixel_size)
     if model.texture.classes > 1:
         kinds = np.concatenate(sampled.kinds)[found.position]

@@ -15,7 +15,8 @@ from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 from numpy.typing import NDArray
 
 from pmjump.applications.membranes.trace import Membranes
-from pmjump.applications.micrographs.intensity import normalised
+from pmjump.applications.micrographs.field_of_view import FieldOfView
+from pmjump.applications.micrographs.intensity import LEAST_SIDE, brightness_scale
 from pmjump.applications.micrographs.segment import Segmentation
 from pmjump.io.figures import write_figure
 from pmjump.io.rois import pixel_borders
@@ -34,6 +35,14 @@ def _scale_bar(axes: Any, columns: int, pixel_size: float) -> AnchoredSizeBar:
     return AnchoredSizeBar(axes.transData, length / pixel_size, label, "lower right", **style)
 
 
+def _stretched(image: NDArray) -> NDArray:
+    """From 0 to 1 over the range of the image without its padding. NaN is black."""
+    low, span = brightness_scale(
+        image.astype(float) if min(image.shape[:2]) < LEAST_SIDE else FieldOfView.of(image).cut_out(image)
+    )
+    return np.clip(np.nan_to_num((image - low) / span), 0, 1).astype(np.float32)
+
+
 def _canvas(image: NDArray, longest: float, margins: tuple[float, float], pixel_size: float | None) -> Figure:
     """The image, `longest` inches long, with inches of room below it and above."""
     height, width = np.maximum(longest * np.array(image.shape[:2]) / max(image.shape[:2]), (0.5, 4.5))
@@ -41,7 +50,7 @@ def _canvas(image: NDArray, longest: float, margins: tuple[float, float], pixel_
     figure = Figure(figsize=(width, total), dpi=_DPI)
     axes = figure.add_axes((0, margins[0] / total, 1, height / total))
     stride = -(-max(image.shape[:2]) // _MOST_PIXELS_ACROSS)
-    shown = np.clip(normalised(image[::stride, ::stride].astype(float)), 0, 1).astype(np.float32)
+    shown = _stretched(image[::stride, ::stride])
     extent = -0.5, image.shape[1] - 0.5, image.shape[0] - 0.5, -0.5
     axes.imshow(
         shown if shown.shape[2:] == (3,) else np.atleast_3d(shown).mean(axis=2),

@@ -27,6 +27,10 @@ _LEAST_CAPACITY = 128
 # How far outside the frame a centre may lie, in radii.
 _MARGIN = 0.5
 _TEMPERATURE_RANGE = (0.25, 8.0)
+# The temperature of padding; how many radii into it an object may reach; and the nats that one pays further out.
+_IGNORED = 1e9
+_FREE_REACH = 1.5
+_STRAY_COST = 10.0
 
 
 @dataclass(frozen=True)
@@ -126,10 +130,11 @@ class SceneSampler:
         rng: np.random.Generator,
         progress: Progress = silent,
         radius: float | None = None,
+        outside: NDArray | None = None,
     ) -> Draws:
         """Sample an image with a prior of `density` objects a pixel, with more slots whenever they run out.
 
-        `radius` takes the place of the template's.
+        `radius` takes the place of the template's. Pixels that are `outside` count for nothing.
         """
         pixels = pixels.astype(float)
         radius = radius or self.template.radius
@@ -137,7 +142,9 @@ class SceneSampler:
         ratios = self.ratios(pixels, weighting)
         levels = (np.arange(lengths.chains) + 0.5) / lengths.chains
         labels = [basins(ratios, radius, level, trust_dips=trust_dips) for level in levels]
-        starts = [outlines_of(_countable(one), self.template.vertices) for one in labels]
+        has_padding = outside is not None and outside.any()
+        beyond = ndimage.distance_transform_edt(outside) / radius if has_padding else np.zeros(pixels.shape[:2])
+        starts = [outlines_of(_countable(np.where(beyond > _MARGIN, 0, one)), self.template.vertices) for one in labels]
         area = pixels.shape[0] * pixels.shape[1]
         found = max(map(len, starts))
         numbers = {"smoothing": weighting.smoothing}
@@ -148,6 +155,11 @@ class SceneSampler:
         data["temperature"] = weighting.temperature * np.clip(ndimage.gaussian_filter(sizes, 1), *_TEMPERATURE_RANGE)
         gaps = np.mean([seams(one) for one in labels], axis=0) if weighting.merge_penalty else 0.0
         data["offset"] = weighting.offset - weighting.merge_penalty / (2 * radius) * data["temperature"] * gaps
+        if has_padding:
+            # As at the frame, an object may reach out of the image for nothing, but not wander off.
+            data["temperature"][outside] = _IGNORED
+            cost = _STRAY_COST / (np.pi * radius**2) * _IGNORED
+            data["offset"] = np.where(beyond > _FREE_REACH, -cost, data["offset"])
         capacity = max(_LEAST_CAPACITY, 1 << int(1.5 * found).bit_length())
         while capacity <= 2 * LARGEST_COUNT:
             self._use(capacity, data)

@@ -11,12 +11,13 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
-from pmjump.applications.micrographs.intensity import channels_of, checked, checked_map, require_zoom
-from pmjump.applications.micrographs.patch import ImageSettings, Patch, segment_patch
+from pmjump.applications.micrographs.field_of_view import FieldOfView
+from pmjump.applications.micrographs.intensity import as_image, channels_of, checked_map, require_zoom
+from pmjump.applications.micrographs.patch import ImagePart, ImageSettings, Patch, segment_patch
 from pmjump.applications.micrographs.posterior import posterior_tree
 from pmjump.applications.micrographs.sampling import ChainLengths
 from pmjump.applications.micrographs.survey import surveyed
-from pmjump.applications.micrographs.tiles import Tile, stitched
+from pmjump.applications.micrographs.tiles import stitched
 from pmjump.applications.micrographs.trained import MicrographModel
 from pmjump.applications.micrographs.unlabelled import CALIBRATION
 from pmjump.applications.running.memory import require_memory
@@ -30,7 +31,6 @@ from pmjump.steppers.backends import Backend
 # With more tiles than this, only some draws are kept, since all would not fit in memory.
 _TILES_PER_THINNING = 32
 _FEWEST_KEPT = 4
-_ROWS_CHECKED_AT_ONCE = 512
 # The least for a pixel, where objects are sparse.
 _BYTES_IN_AN_IMAGE = 20
 _BYTES_IN_A_TILE = 200
@@ -52,7 +52,8 @@ class Segmentation:
     pixel_probability
         For each pixel, the share of draws in which an object covers it.
     restored
-        The image with each object and the background replaced by its mean, averaged over the posterior.
+        The image with each object and the background replaced by its mean, averaged over the posterior. It is NaN on
+        padding.
     explanations
         For each doubtful cluster of objects, its competing explanations and their odds.
     posterior
@@ -104,7 +105,7 @@ def segment(
     ----------
     image
         (rows, columns) or (rows, columns, channels), in any units of brightness. A large one is read a tile at a time,
-        so it may be a memory map.
+        so it may be a memory map. Constant padding, NaN and masked pixels are outside the image.
     model
         From `train`. Without one, the textures and the objects' size are inferred from this image.
     probability
@@ -132,7 +133,9 @@ def segment(
     if (probability is not None) != (model is not None and model.kind == "given"):
         raise ValueError("A probability map is needed with a model whose texture is 'given', and with no other.")
     pixels, given = checked_lazily(image, probability, model, "The image")
-    settings, tiles = surveyed(ImageSettings(model, draws, pixel_size, diameter, backend), pixels, given, tile)
+    field = FieldOfView.of(pixels, given)
+    part = ImagePart(pixels[field.box], None if given is None else given[field.box], field.outside)
+    settings, tiles = surveyed(ImageSettings(model, draws, pixel_size, diameter, backend), part, tile)
     require_zoom(settings.zoom)
     rows, columns = tiles[0].stop - tiles[0].start
     need = (_BYTES_IN_A_TILE + _BYTES_FOR_A_DRAW * draws) * float(rows * columns)
@@ -140,20 +143,23 @@ def segment(
         need, f"A tile of {rows} x {columns} pixels with {draws} draws", "Use smaller tiles, or fewer draws."
     )
     if len(tiles) == 1:
-        patch = segment_patch(*_cut_out(pixels, given, tiles[0]), settings, seed, progress)
+        patch = segment_patch(part.within(tiles[0].window), settings, seed, progress)
     else:
         seeds = np.random.default_rng(seed).integers(2**62, size=len(tiles))
         with TemporaryDirectory(prefix="pmjump-") as scratch:
             arguments = repr((model and model.digest, draws, pixel_size, diameter, tile, backend))
             store = checkpoint_for(checkpoint, arguments, seeds, pixels, given) or Checkpoint(Path(scratch))
             missing = [index for index in range(len(tiles)) if not store.holds(f"tile-{index}")]
-            tasks = ((*_cut_out(pixels, given, tiles[index]), settings, seeds[index]) for index in missing)
+            tasks = ((part.within(tiles[index].window), settings, seeds[index]) for index in missing)
             _keep(missing, (workers or Workers(1)).map(segment_patch, tasks, len(missing)), store, progress)
             thinning = max(1, min(-(-len(tiles) // _TILES_PER_THINNING), draws // _FEWEST_KEPT))
             if workers and len(tiles) > _TILES_PER_THINNING:
                 workers.rest()
-            patch = stitched(tiles, lambda index: Patch.of(store.load(f"tile-{index}")), pixels.shape, thinning)
-    tree = posterior_tree(patch.rows, patch.draw, patch.statistics, pixels.shape[:2], pixel_size)
+            patch = stitched(tiles, lambda index: Patch.of(store.load(f"tile-{index}")), part.pixels.shape, thinning)
+    patch = patch.put_back(field)
+    tree = posterior_tree(patch.rows, patch.draw, patch.statistics, field.shape, pixel_size)
+    if not field.is_whole and patch.objects["touches_frame"].any():
+        tree.attrs["labels_on_frame"] = patch.objects.loc[patch.objects["touches_frame"], "label"].to_numpy()
     calibration = model.calibration if model else CALIBRATION
     interval = calibration.count_interval(
         len(patch.objects), float(patch.count_variance), tree["posterior/objects_count"].to_numpy()
@@ -166,26 +172,15 @@ def segment(
 def checked_lazily(
     image: Any, probability: Any, model: MicrographModel | None, name: str
 ) -> tuple[NDArray, NDArray | None]:
-    """The image and any map as they are, once a few rows at a time have been found sound."""
-    pixels = np.asanyarray(image)
-    given = None if probability is None else np.asanyarray(probability)
-    channels = channels_of(pixels) if model is None or model.kind == "given" else model.texture.channels
-    require_size(pixels.shape, name)
-    require_memory(_BYTES_IN_AN_IMAGE * np.prod(pixels.shape[:2]), name, "Cut it into parts.")
-    if given is not None and given.shape != pixels.shape[:2]:
-        raise ValueError(
-            f"The map has shape {given.shape}, but the image {pixels.shape[:2]}. Give one value for each pixel."
-        )
-    parts = max(1, len(np.atleast_1d(pixels)) // _ROWS_CHECKED_AT_ONCE)
-    for rows in np.array_split(np.atleast_1d(pixels), parts):
-        checked(rows, channels, name)
-    for rows in [] if given is None else np.array_split(given, parts):
-        checked_map(rows, rows.shape, f"The probability map of {name.removeprefix('The ')}")
-    return pixels[..., 0] if pixels.shape[2:] == (1,) else pixels, given
-
-
-def _cut_out(pixels: NDArray, given: NDArray | None, tile: Tile) -> tuple[NDArray, NDArray | None]:
-    return np.array(pixels[tile.window], float), None if given is None else np.array(given[tile.window], float)
+    """The image and any map as they are, once they have been found sound."""
+    shape = np.shape(image)
+    channels = channels_of(image) if model is None or model.kind == "given" else model.texture.channels
+    require_size(shape, name)
+    require_memory(_BYTES_IN_AN_IMAGE * np.prod(shape[:2]), name, "Cut it into parts.")
+    pixels = as_image(image, channels, name)
+    if probability is None:
+        return pixels, None
+    return pixels, checked_map(probability, shape, f"The probability map of {name.replace('The image', 'the image')}")
 
 
 def _keep(indices: list[int], outcomes: Iterator[Any], store: Checkpoint, progress: Progress) -> None:

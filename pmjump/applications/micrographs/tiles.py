@@ -13,8 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from pmjump.applications.micrographs.initialise import on_frame
-from pmjump.applications.micrographs.patch import Patch
+from pmjump.applications.micrographs.patch import Patch, moved
 
 _MOST_COVERED = 0.4
 
@@ -85,16 +84,12 @@ def _labelling(
     return labels, numbers
 
 
-def _placed(table: pd.DataFrame, tile: Tile) -> pd.DataFrame:
-    return table.assign(row=table["row"] + tile.start[0], column=table["column"] + tile.start[1])
-
-
 def _explanations(tile: Tile, patch: Patch, number: NDArray) -> pd.DataFrame:
     """Those of the tile's core, with the objects under their new numbers."""
     clusters = patch.explanations[tile.depth(patch.explanations[["row", "column"]].to_numpy(float)) >= 0]
     names = {str(old): str(new) if new > 0 else "?" for old, new in enumerate(number)}
     renamed = [" ".join(names.get(word, word) for word in text.split()) for text in clusters["objects"]]
-    return _placed(clusters, tile).assign(objects=renamed)
+    return moved(clusters, tile.start).assign(objects=renamed)
 
 
 def _outlines(tile: Tile, patch: Patch, number: NDArray, thinning: int) -> tuple[dict[str, NDArray], NDArray]:
@@ -105,8 +100,8 @@ def _outlines(tile: Tile, patch: Patch, number: NDArray, thinning: int) -> tuple
     is_own = (label > 0) | ((label == 0) & (tile.depth(patch.rows["outline"].mean(axis=1)) >= 0))
     is_kept = is_own & (draw % thinning == 0)
     thinned = chain * -(-length // thinning) + draw // thinning
-    moved = patch.rows | {"label": label, "outline": patch.rows["outline"] + tile.start.astype(np.float32)}
-    return {name: values[is_kept] for name, values in moved.items()}, thinned[is_kept]
+    placed = patch.rows | {"label": label, "outline": patch.rows["outline"] + tile.start.astype(np.float32)}
+    return {name: values[is_kept] for name, values in placed.items()}, thinned[is_kept]
 
 
 def stitched(tiles: Sequence[Tile], load: Callable[[int], Patch], shape: tuple[int, ...], thinning: int) -> Patch:
@@ -123,7 +118,7 @@ def stitched(tiles: Sequence[Tile], load: Callable[[int], Patch], shape: tuple[i
         core = tuple(map(slice, tile.low - tile.start, tile.high - tile.start))
         for name, image in images.items():
             image[tile.window][core] = getattr(patch, name)[core]
-        objects.append(_placed(patch.objects, tile).assign(label=number[1:])[number[1:] > 0])
+        objects.append(moved(patch.objects, tile.start).assign(label=number[1:])[number[1:] > 0])
         clusters = _explanations(tile, patch, number)
         explanations.append(clusters.assign(cluster=clusters["cluster"] * len(tiles) + index))
         variance += patch.count_variance * (1 + (number > 0).sum()) / (1 + len(patch.objects))
@@ -131,7 +126,6 @@ def stitched(tiles: Sequence[Tile], load: Callable[[int], Patch], shape: tuple[i
         statistics.append({name: values[:, ::thinning] for name, values in patch.statistics.items()})
     table = pd.concat(objects).sort_values("label", ignore_index=True)
     (rows, draws) = zip(*outlines, strict=True)
-    table["touches_frame"] = np.isin(table["label"], on_frame(labels))
     doubts = pd.concat(explanations, ignore_index=True)
     doubts["cluster"] = pd.factorize(doubts["cluster"])[0] + 1
     return Patch(

@@ -34,6 +34,7 @@ _EDGE = 0.4
 # Its peak is at least this many times as high as its edge.
 _LEAST_PEAK = 1.6
 _LEAST_DIP = 0.02
+_LEAST_HEIGHT = 1e-6
 _CERTAINTY = 4.0
 _RIM = 0.35
 _RADIUS_SPREAD = 0.35
@@ -109,7 +110,7 @@ def _edge_level(heights: NDArray, radius: float, inside: NDArray) -> NDArray:
     """The height at which an object begins: a share of the nearest peak, and well clear of the background."""
     low, middle = np.quantile(heights[~inside] if not inside.all() else heights, [0.16, 0.5])
     typical = np.median(heights[inside]) if inside.any() else 0.0
-    least = max(middle + _SIGNIFICANCE * (middle - low), 0.22 * typical, 1e-6)
+    least = max(middle + _SIGNIFICANCE * (middle - low), 0.22 * typical, _LEAST_HEIGHT)
     peaks = ndimage.maximum_filter(ndimage.gaussian_filter(heights, radius / 5), 2 * round(0.6 * radius) + 1)
     return np.maximum(_EDGE * ndimage.gaussian_filter(peaks, radius / 4), least)
 
@@ -119,14 +120,18 @@ def _parted(heights: NDArray, inside: NDArray, radius: float) -> NDArray:
     if not inside.any():
         return inside.astype(int)
     depth = ndimage.gaussian_filter(ndimage.distance_transform_edt(inside), max(0.7, radius / 10)) / radius
-    brightness = np.log(np.maximum(ndimage.gaussian_filter(heights, radius / 4), 0.1 * np.median(heights[inside])))
+    # A filled hole may lie below the background, and h_maxima crashes or hangs on the NaN of such a logarithm.
+    dimmest = 0.1 * max(np.median(heights[inside]), _LEAST_HEIGHT)
+    brightness = np.log(np.maximum(ndimage.gaussian_filter(heights, radius / 4), dimmest))
     # A dip counts in full only in small objects: a large one may have markings of its own.
     relief = np.where(inside, 2 + depth + 0.6 * np.exp(-depth) * (brightness - brightness[inside].min()), 0)
     labels = watershed(-relief, ndimage.label(h_maxima(relief, _LEAST_DIP), np.ones((3, 3)))[0], mask=inside)
     return without_specks(labels, radius)
 
 
-def _survey(grey: NDArray, radius: float, is_known: bool, rounds: int) -> tuple[NDArray, NDArray, float]:
+def _survey(
+    grey: NDArray, is_seen: NDArray, radius: float, is_known: bool, rounds: int
+) -> tuple[NDArray, NDArray, float]:
     """Each pixel's height over the level of an edge, a labelling, and the radius that it implies."""
     heights = _heights(grey, radius, None)
     roots = np.sqrt(np.maximum(heights, 0))
@@ -137,8 +142,8 @@ def _survey(grey: NDArray, radius: float, is_known: bool, rounds: int) -> tuple[
         inside = ndimage.binary_fill_holes(relative > 1)
         labels = _parted(heights, inside, radius)
         labels *= np.isin(labels, labels[relative > _LEAST_PEAK])
-        if not is_known and labels.any():
-            areas = np.bincount(labels.ravel())[1:]
+        if not is_known and labels[is_seen].any():
+            areas = np.bincount(labels[is_seen])[1:]
             # LikelihoodWeights by radius keeps specks from setting the size.
             typical = np.quantile(areas, 0.5, weights=np.sqrt(areas), method="inverted_cdf")
             radius = max(_LEAST_RADIUS, float(np.sqrt(typical / np.pi)))
@@ -162,7 +167,9 @@ def polarity(pixels: NDArray) -> float:
     return _blob_scale(_grey(pixels))[0]
 
 
-def infer_model(pixels: NDArray, diameter: float | None, sign: float | None = None) -> tuple[MicrographModel, NDArray]:
+def infer_model(
+    pixels: NDArray, outside: NDArray, diameter: float | None, sign: float | None = None
+) -> tuple[MicrographModel, NDArray]:
     """The model, and what its texture observes. `sign` is +1 if objects are known to be bright, or -1 if dark."""
     grey = _grey(pixels)
     own_sign, own_radius = (sign, 0.0) if sign and diameter else _blob_scale(grey)
@@ -173,7 +180,8 @@ def infer_model(pixels: NDArray, diameter: float | None, sign: float | None = No
         step = min(1 / zoom, _LARGEST_RADIUS / radius)
         zoom = zoom * step
         radius = max(radius * step, _LEAST_RADIUS)
-        relative, labels, radius = _survey(zoomed(sign * grey, zoom), radius, diameter is not None, rounds)
+        is_seen = ~zoomed(outside, zoom, is_labels=True)
+        relative, labels, radius = _survey(zoomed(sign * grey, zoom), is_seen, radius, diameter is not None, rounds)
     template = pj.Template.smooth(radius, radius_spread=_RADIUS_SPREAD)
     density = max(1, len(np.unique(labels)) - 1) / labels.size
     calibration = replace(CALIBRATION, boundary_shift=0.03 * radius, boundary_error=0.09 * radius)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from skimage.measure import label as connected_pieces
 
 from pmjump.applications.micrographs import intensity
-from pmjump.applications.micrographs.initialise import on_frame
+from pmjump.applications.micrographs.field_of_view import FieldOfView, edge_of
 
 # Objects are rescaled to a median radius in this range, which the textures' reach suits.
 _RADII = (4.0, 16.0)
@@ -25,6 +25,7 @@ class LabelledImage:
     pixels: NDArray
     labels: NDArray
     classes: NDArray
+    outside: NDArray
 
     @property
     def count(self) -> int:
@@ -37,7 +38,7 @@ class LabelledImage:
         )
         boxes = product(*([slice(*ends) for ends in pairwise(along)] for along in edges))
         return [
-            LabelledImage(self.pixels[box], _numbered(self.labels[box]), self.classes[box])
+            LabelledImage(self.pixels[box], _numbered(self.labels[box]), self.classes[box], self.outside[box])
             for box in boxes
             if self.labels[box].max() >= 0
         ]
@@ -61,24 +62,22 @@ class TrainingSet:
         names: Sequence[str],
     ) -> "TrainingSet":
         channels = intensity.channels_of(images[0])
-        pixels = [intensity.checked(image, channels, name) for image, name in zip(images, names, strict=True)]
-        numbered = [_checked_labels(one, x.shape, name) for one, x, name in zip(labels, pixels, names, strict=True)]
-        kinds = [
-            _checked_classes(given, one, name)
-            for given, one, name in zip(classes or [one > 0 for one in numbered], numbered, names, strict=True)
-        ]
+        seen = []
+        for index, (given, name) in enumerate(zip(images, names, strict=True)):
+            probability = None if probabilities is None else probabilities[index]
+            kinds = None if classes is None else classes[index]
+            whole = intensity.checked(given, channels, name)
+            seen.append(_field_of_view(whole, labels[index], probability, kinds, name))
+        pixels = [image.pixels for image in seen]
+        numbered = [image.labels for image in seen]
         scaling: dict[str, Any] = {}
         if probabilities is None:
             with_objects = [x for x, one in zip(pixels, numbered, strict=True) if one.max() > 0]
             scaling["least_contrast"] = intensity.least_contrast(with_objects or pixels)
             pixels = [intensity.normalised(x, scaling["least_contrast"]) for x in pixels]
         else:
-            maps = [
-                intensity.checked_map(one, x.shape, f"The probability map of {name}")
-                for one, x, name in zip(probabilities, pixels, names, strict=True)
-            ]
-            scaling["most_confidence"] = float(np.median([intensity.confidence(one) for one in maps]))
-            pixels = [intensity.tempered_map(one, scaling["most_confidence"]) for one in maps]
+            scaling["most_confidence"] = float(np.median([intensity.confidence(one) for one in pixels]))
+            pixels = [intensity.tempered_map(one, scaling["most_confidence"]) for one in pixels]
 
         known = [size for size in pixel_sizes if size]
         scaling["pixel_size"] = float(np.median(known)) if known else None
@@ -89,9 +88,12 @@ class TrainingSet:
         radius = np.sqrt(np.median(areas) / np.pi)
         zoom = scaling["zoom"] = float(np.clip(radius, *_RADII) / radius)
         scaled = []
-        for x, one, kind, own in zip(pixels, numbered, kinds, zooms, strict=True):
-            one, kind = (intensity.zoomed(numbers, zoom * own, is_labels=True) for numbers in (one, kind))
-            scaled.append(LabelledImage(intensity.zoomed(x, zoom * own), _numbered(one), kind))
+        for x, image, own in zip(pixels, seen, zooms, strict=True):
+            one, kind, outside = (
+                intensity.zoomed(numbers, zoom * own, is_labels=True)
+                for numbers in (image.labels, image.classes, image.outside)
+            )
+            scaled.append(LabelledImage(intensity.zoomed(x, zoom * own), _numbered(one), kind, outside))
         return cls(scaled, scaling)
 
     @property
@@ -110,6 +112,21 @@ class TrainingSet:
         return [part for tile in tiles for part in tile.cut(*(1 + (n >= 32) for n in tile.labels.shape))]
 
 
+def _field_of_view(
+    pixels: NDArray, labels: ArrayLike, probability: ArrayLike | None, classes: ArrayLike | None, name: str
+) -> LabelledImage:
+    """The image, or its map if it has one, without its padding. What is left of that is unlabelled."""
+    numbers = _checked_labels(labels, pixels.shape, name)
+    kinds = _checked_classes(numbers > 0 if classes is None else classes, numbers, name)
+    if probability is not None:
+        probability = intensity.checked_map(probability, pixels.shape, f"The probability map of {name}")
+    field = FieldOfView.of(pixels, probability, name)
+    numbers = _numbered(np.where(field.outside, -1, numbers[field.box]))
+    _require_background(numbers[edge_of(field.outside) & ~field.outside], name)
+    observed = field.cut_out(pixels if probability is None else probability)
+    return LabelledImage(observed, numbers, np.where(field.outside, 0, kinds[field.box]), field.outside)
+
+
 def _numbered(labels: NDArray) -> NDArray:
     return np.where(labels < 0, -1, connected_pieces(np.maximum(labels, 0)))
 
@@ -122,13 +139,15 @@ def _checked_labels(labels: ArrayLike, shape: tuple[int, ...], name: str) -> NDA
         )
     if not (np.isfinite(values) & (values == np.round(values.astype(float)))).all():
         raise ValueError(f"The labels of {name} must be whole numbers: 0 for background, and one for each object.")
-    numbered = _numbered(values.astype(np.int64))
-    edge = on_frame(numbered)
+    return values.astype(np.int64)
+
+
+def _require_background(edge: NDArray, name: str) -> None:
+    """`edge` holds the labels along the edge of the image."""
     if (commonest := np.argmax(np.bincount(np.maximum(edge, 0)))) and (edge == commonest).mean() > _MOST_OF_FRAME:
         raise ValueError(
             f"In the labels of {name}, one object surrounds the rest. The background must be 0; invert them."
         )
-    return numbered
 
 
 def _checked_classes(classes: ArrayLike, labels: NDArray, name: str) -> NDArray:

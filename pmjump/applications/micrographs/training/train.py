@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import pmjump as pj
+from pmjump.applications.micrographs.field_of_view import edge_of
 from pmjump.applications.micrographs.intensity import channels_of
 from pmjump.applications.micrographs.sampling import SceneSampler
 from pmjump.applications.micrographs.trained import TEXTURES, MicrographModel, TextureKind, training_settings
@@ -127,7 +128,10 @@ def _require_arguments(images: Any, labels: Any, texture: str, probabilities: An
 
 
 def _template(data: TrainingSet) -> pj.Template:
-    outlines = [outline for image in data.images for outline in trace_labels(np.maximum(image.labels, 0), True)]
+    outlines = []
+    for image in data.images:
+        is_whole = (image.labels > 0) & ~np.isin(image.labels, image.labels[edge_of(image.outside)])
+        outlines += trace_labels(np.where(is_whole, image.labels, 0))
     if len(outlines) < 2:
         raise ValueError(
             "Fewer than 2 labelled objects are clear of the frame, so shapes cannot be learned. Label more."
