@@ -13,8 +13,6 @@ from pmjump.applications.micrographs.padding import Box, irregular_padding, with
 # Patches of NaN that are thinner than this are dead pixels, over which an object goes on.
 _LEAST_HOLE = 3
 _MOST_REFLECTIONS = 8
-# Vertices that are moved onto the edge keep this share of their distance, so that no two coincide.
-_KEPT_APART = 1e-4
 
 
 @dataclass(frozen=True)
@@ -119,9 +117,12 @@ def edge_of(outside: NDArray) -> NDArray:
 
 
 def kept_inside(outlines: NDArray, outside: NDArray) -> NDArray:
-    """The outlines, with the vertices that lie `outside` moved onto its edge."""
+    """The outlines, with the vertices that lie `outside` or beyond the frame moved onto the edge."""
+    outlines = np.clip(outlines, -0.5, np.subtract(outside.shape, 0.5))
+    if not outside.any():
+        return outlines
     pixels = np.rint(outlines).astype(int).clip(0, np.subtract(outside.shape, 1))
     rows, columns = np.moveaxis(pixels, -1, 0)
     nearest = np.moveaxis(_nearest_inside(outside)[:, rows, columns], 0, -1)
     on_edge = nearest + np.clip(outlines - nearest, -0.5, 0.5)
-    return np.where(outside[rows, columns, None], on_edge + _KEPT_APART * (outlines - on_edge), outlines)
+    return np.where(outside[rows, columns, None], on_edge, outlines)

@@ -7,6 +7,7 @@ from scipy import stats
 
 from pmjump.analysis.consensus import Consensus
 from pmjump.applications.micrographs.calibration import INTERVAL, Detections
+from pmjump.applications.micrographs.field_of_view import kept_inside
 from pmjump.applications.micrographs.initialise import on_frame
 from pmjump.distributions.curves.kernels.polygons import shifted
 from pmjump.distributions.curves.kernels.regions import covered_pixels
@@ -20,7 +21,7 @@ def measure(outlines: NDArray, image: NDArray, outside: NDArray, pixel_size: flo
     masks = covered_pixels(outlines, image.shape[:2])
     masks.data[outside.ravel()[masks.indices]] = 0
     masks.eliminate_zeros()
-    inside = np.clip(outlines, -0.5, np.subtract(image.shape[:2], 0.5))
+    inside = kept_inside(outlines, outside)
     angles = np.pi * np.arange(_FERET_DIRECTIONS) / _FERET_DIRECTIONS
     area = np.diff(masks.indptr)
     table = {

@@ -30,7 +30,9 @@ _LEAST_TILE_SIDE = 48
 _LEAST_SLIVER = 12
 _COMPRESSED_BLOCK = 8
 _STRAIGHT_WITHIN = 1.5
-_INTERPOLATED_EDGE = 2
+_WIDEST_BLEND = 2
+# A line of pixels is blended with the padding if it is this much nearer to its value than the next line is.
+_BLENDED = 0.93
 # The share of a border that must be straight or convex, and of a slanted wedge's outline that must be the frame.
 _REGULAR_SHARE = 0.8
 _WEDGE_ON_FRAME = 0.3
@@ -122,8 +124,20 @@ def irregular_padding(image: NDArray) -> NDArray:
             found, is_slanted = _padding_of_value(distances, tolerance)
             if found.any():
                 found = found if stride == 1 else _enlarged(found, stride, image, value, tolerance)
-                padding |= ndimage.maximum_filter(found, 2 * _INTERPOLATED_EDGE + 1) if is_slanted else found
+                padding |= _with_blended_edge(found, image, value) if is_slanted else found
                 break
+    return padding
+
+
+def _with_blended_edge(padding: NDArray, image: NDArray, value: NDArray) -> NDArray:
+    """Some programs interpolate between the picture and its padding."""
+    for _ in range(_WIDEST_BLEND):
+        wider = ndimage.binary_dilation(padding)
+        rings = wider & ~padding, ndimage.binary_dilation(wider) & ~wider
+        first, second = (np.quantile(_distances(image[ring], value), 0.25) for ring in rings)
+        if first >= _BLENDED * second:
+            break
+        padding = wider
     return padding
 
 

@@ -111,11 +111,13 @@ def _consensus(draws: list[NDArray], outside: NDArray) -> Consensus:
     inside = (~outside).astype(np.float32)
     outlines = np.concatenate(draws)
     is_seen = covered_pixels(outlines, outside.shape) @ inside.ravel() >= LEAST_AREA
-    outlines = np.where(is_seen[:, None, None], kept_inside(outlines, outside), np.nan)
+    visible = np.where(is_seen[:, None, None], kept_inside(outlines, outside), np.nan)
     ends = np.cumsum([len(draw) for draw in draws])
-    found = consensus(np.split(outlines, ends[:-1]), outside.shape, least_area=LEAST_AREA)
+    found = consensus(np.split(visible, ends[:-1]), outside.shape, least_area=LEAST_AREA)
     cover = (found.cover @ sparse.diags_array(inside.ravel())).tocsr()
-    return replace(found, cover=cover, pixel_probability=found.pixel_probability * inside)
+    return replace(
+        found, outlines=outlines[found.position], cover=cover, pixel_probability=found.pixel_probability * inside
+    )
 
 
 def segment_patch(part: ImagePart, settings: ImageSettings, seed: Any, progress: Progress = silent) -> Patch:
