@@ -12,10 +12,10 @@ from .analysis.plots import (
     plot_count_trace as plot_count_trace,
     plot_intensity as plot_intensity,
 )
+from .applications.anatomy.model import Variation as Variation, registration_model as registration_model
 from .applications.anatomy.register import learn_variation as learn_variation, register as register
 from .applications.anatomy.registration import Registration as Registration
-from .applications.anatomy.variation import Variation as Variation
-from .applications.locate import locate as locate
+from .applications.locate import locate as locate, location_model as location_model
 from .applications.membranes.trace import (
     MembraneModel as MembraneModel,
     Membranes as Membranes,
@@ -29,6 +29,7 @@ from .applications.micrographs.trained import MicrographModel as MicrographModel
 from .applications.micrographs.training.train import train as train
 from .applications.resumable import sample_to_disk as sample_to_disk
 from .applications.running.workers import Workers as Workers
+from .applications.tracks.model import tracking_model as tracking_model
 from .applications.tracks.simulation import simulate_flights as simulate_flights
 from .applications.tracks.track import Tracking as Tracking, track as track
 from .distributions.curves.closed import ClosedCurve as ClosedCurve

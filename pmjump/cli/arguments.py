@@ -63,14 +63,14 @@ def parser() -> argparse.ArgumentParser:
     add("--out", type=Path, required=True, metavar="MODEL", help="the model file to write")
     add("--texture", choices=_TEXTURES, default="network", help="default: network; 'given' reads maps NAME_prob.*")
     add("--membranes", action="store_true", help="learn membranes from masks NAME_membranes.*, for pmjump trace")
-    add("--steps", type=_several, default=argparse.SUPPRESS, help="gradient steps of the network")
+    add("--steps", type=_several, help="gradient steps of the network")
 
     add = command("segment", "find the objects in images")
     add("images", type=Path, nargs="+", metavar="IMAGE", help="image files, or folders of them")
     add("--out", type=Path, required=True, metavar="DIR", help="the folder for the results")
     add("--model", type=Path, help="from pmjump train; without one, objects must stand out by brightness")
     add("--diameter", type=_positive, metavar="PIXELS", help="of a typical object")
-    add("--draws", type=_several, default=argparse.SUPPRESS, help="draws in each of the four chains")
+    add("--draws", type=_several, help="draws in each of the four chains")
     add("--tile", type=_at_least(int, 64, "64 or more"), metavar="PIXELS", help="the side of a tile; chosen by default")
     add("--animate", action="store_true", help="also write NAME_chain.gif")
 
@@ -96,13 +96,11 @@ def parser() -> argparse.ArgumentParser:
     add = command("track", "detect and follow targets in an array's snapshots")
     add("file", type=Path, metavar="FILE.npz", help="with y (steps, snapshots, elements), element_xy and dt_s")
     add("--out", type=Path, required=True, metavar="DIR", help="the folder for the results")
-    add("--draws", type=_several, default=argparse.SUPPRESS, help="draws in each of the four chains")
+    add("--draws", type=_several, help="draws in each of the four chains")
     add("--speed", type=_positive, default=0.01, help="typical change of u or v in a second (default 0.01)")
     add(
         "--dynamic-range",
-        dest="dynamic_range_db",
         type=_positive,
-        default=argparse.SUPPRESS,
         metavar="DB",
         help="sources this far below the total are calibration errors (default 27)",
     )

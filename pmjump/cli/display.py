@@ -3,14 +3,22 @@
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
+if TYPE_CHECKING:
+    from pmjump.applications.running.batch import Outcome
+
 
 class ReportedError(RuntimeError):
     """Its causes are printed already."""
+
+
+def one_line(error: Exception) -> str:
+    message = " ".join(str(error).split())
+    return "There is not enough memory." if isinstance(error, MemoryError) and not message else message
 
 
 def printable(line: str) -> str:
@@ -39,18 +47,19 @@ class Display:
     def say(self, line: str) -> None:
         print(printable(line), flush=True)
 
-    def report(self, outcomes: Iterable[tuple[str, str | Exception]], out: Path) -> None:
+    def report(self, outcomes: Iterable["Outcome"], out: Path) -> None:
         """Say how each file of a batch went, and raise if any failed."""
-        failed = dict[str, Exception]()
-        finished = set[str]()
-        for name, outcome in outcomes:
-            if isinstance(outcome, Exception):
-                failed[name] = outcome
-                print(printable(f"pmjump: {name}: {outcome}"), file=sys.stderr, flush=True)
+        finished = 0
+        failed = 0
+        for outcome in outcomes:
+            if outcome.error is None:
+                finished += 1
+                for line in outcome.lines:
+                    self.say(f"{outcome.name}: {line}")
             else:
-                finished.add(name)
-                self.say(f"{name}: {outcome}")
+                failed += 1
+                print(printable(f"pmjump: {outcome.name}: {one_line(outcome.error)}"), file=sys.stderr, flush=True)
         if finished:
             self.say(f"The results are in {out}")
         if failed:
-            raise ReportedError(f"{len(failed)} of {len(failed) + len(finished)} files failed." if finished else "")
+            raise ReportedError(f"{failed} of {failed + finished} files failed." if finished else "")

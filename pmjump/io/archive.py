@@ -7,17 +7,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from pmjump.io.atomic import replacing
 
 FORMAT_VERSION = 1
 
 
-def write_archive(path: Path, header: Mapping[str, Any], arrays: Mapping[str, Any], compressed: bool = True) -> None:
+def write_archive(
+    path: Path, header: Mapping[str, object], arrays: Mapping[str, ArrayLike], compressed: bool = True
+) -> None:
     with replacing(path) as partial, partial.open("wb") as file:
         text = json.dumps({"pmjump_format": FORMAT_VERSION, **header})
-        (np.savez_compressed if compressed else np.savez)(file, allow_pickle=False, header=text, **arrays)
+        save = np.savez_compressed if compressed else np.savez
+        save(file, allow_pickle=False, header=text, **arrays)
 
 
 def read_archive(

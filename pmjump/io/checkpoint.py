@@ -4,11 +4,14 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from pmjump.io.archive import read_archive, write_archive
+from pmjump.io.digests import digest_of_arrays
+
+# How the name of a command's folder for work in progress begins.
+UNFINISHED = ".unfinished"
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,7 @@ class Checkpoint:
     def part(self, name: str) -> "Checkpoint":
         return Checkpoint(self.folder / name)
 
-    def save(self, name: str, arrays: Mapping[str, Any]) -> None:
+    def save(self, name: str, arrays: Mapping[str, ArrayLike]) -> None:
         write_archive(self.folder / f"{name}.npz", {}, arrays, compressed=False)
 
     def holds(self, name: str) -> bool:
@@ -31,3 +34,8 @@ class Checkpoint:
 
     def clear(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def checkpoint_for(folder: str | Path | None, *inputs: ArrayLike | None) -> Checkpoint | None:
+    """The part of a user's checkpoint folder that belongs to the work on these arrays and settings."""
+    return Checkpoint(Path(folder, digest_of_arrays(inputs))) if folder else None

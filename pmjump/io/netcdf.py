@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import dask.config
 import xarray as xr
@@ -11,13 +10,11 @@ import xarray as xr
 from pmjump import __version__
 
 
-def described(settings: Mapping[str, Any]) -> str:
-    return json.dumps({"pmjump": __version__, **settings}, sort_keys=True)
-
-
-def write_tree(path: Path, tree: xr.DataTree, settings: Mapping[str, Any], encoding: Any = None) -> None:
+def write_tree(
+    path: Path, tree: xr.DataTree, settings: Mapping[str, object], encoding: Mapping[str, object] | None = None
+) -> None:
     tree = tree.copy()
-    tree.attrs = tree.attrs | {"settings": described(settings)}
+    tree.attrs = tree.attrs | {"settings": json.dumps({"pmjump": __version__, **settings}, sort_keys=True)}
     # Through memory, because HDF5 can crash the process when a disk fills up under it.
     # Within a Dask worker, xarray would otherwise ask the scheduler for a lock.
     with dask.config.set(scheduler="synchronous"):

@@ -29,6 +29,7 @@ def one_thread() -> AbstractContextManager[object]:
 
 
 def compile_kwargs(backend: Backend) -> dict[str, str]:
+    """What a step method takes as `compile_kwargs` to run on this back end."""
     if backend not in ("numba", "jax"):
         raise ValueError(f"backend must be 'numba' or 'jax', not {backend!r}.")
     return {"mode": backend.upper()}

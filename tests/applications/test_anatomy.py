@@ -12,14 +12,16 @@ import SimpleITK as itk
 import xarray as xr
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
+from skimage import data as data_sets
 
 import pmjump as pj
 from benchmarks.anatomy import with_skull
 from benchmarks.cascade import phantom
 from benchmarks.pairs import cases, dice, score
+from pmjump.applications.anatomy.padding import without_padding
 from pmjump.cli.main import main
 from pmjump.io.images import write_tiff
-from pmjump.io.landmarks import read_landmarks
+from pmjump.ops import INTERPRETED
 
 TEMPLATE, LABELS = (np.pad(x, 8) for x in phantom((80, 72)))
 
@@ -102,7 +104,7 @@ def test_variation_is_learned_from_a_population():
 
 def test_chains_that_disagree_are_reported():
     result = pj.register(TEMPLATE, deformed()[0], labels=LABELS, draws=30)
-    result.spread.volumes[0, :, 2] += 500
+    result.draws.volumes[0, :, 2] += 500
     assert "chains disagree on label 2" in result.notes[-1]
 
 
@@ -112,7 +114,8 @@ def test_chains_that_disagree_are_reported():
         ({"patient": np.full((40, 40), 7)}, "patient is constant"),
         ({"patient": np.random.default_rng(0).random((9, 9, 9))}, "2-D.*3-D"),
         ({"patient_affine": [[1, 0, 500], [0, 1, 0], [0, 0, 1]]}, "do not overlap"),
-        ({"patient": np.where(LABELS == 1, np.nan, TEMPLATE)}, "NaN"),
+        ({"patient": np.nan * TEMPLATE}, "NaN or infinite everywhere"),
+        ({"patient_affine": np.diag([0.001, 0.001, 1])}, "right unit"),
         ({"labels": LABELS[1:]}, "share a grid"),
         ({"labels": TEMPLATE}, "whole numbers"),
         ({"mask": 0 * LABELS}, "mask is empty"),
@@ -195,9 +198,22 @@ def test_a_pair_of_which_one_file_says_how_it_lies_is_refused(tmp_path, capsys, 
     write_tiff(Path("sized.tif"), np.float32(TEMPLATE), 0.5)
     for name, affine in (("oriented.nii", np.eye(4)), ("bare.nii", None)):
         nibabel.save(nibabel.Nifti1Image(np.float32(TEMPLATE), affine), name)
-    for pair, lacking in ((["sized.tif", "plain.png"], "pixel size"), (["oriented.nii", "bare.nii"], "orientation")):
-        assert main(["register", *pair, "--out", "out"]) == 1
+    itk.WriteImage(itk.ReadImage("plain.png"), "converted.nii")
+    nibabel.save(nibabel.Nifti1Image(np.float32(TEMPLATE), np.diag([0.3, 0.3, 1, 1])), "fine.nii")
+    for template, patient, lacking in [
+        ("sized.tif", "plain.png", "pixel size"),
+        ("sized.tif", "converted.nii", "pixel size"),
+        ("fine.nii", "converted.nii", "pixel size"),
+        ("fine.nii", "plain.png", "pixel size"),
+        ("oriented.nii", "bare.nii", "orientation"),
+    ]:
+        assert main(["register", template, patient, "--out", "out"]) == 1
         assert f"patient's file states no {lacking}" in capsys.readouterr().err
+    assert (
+        main(["register", "plain.png", "converted.nii", "--labels", "plain.png", "--draws", "0", "--out", "out"]) == 0
+    )
+    assert set(pd.read_csv("out/volumes.csv")["unit"]) == {"pixel"}
+    assert abs(nibabel.load("out/displacement.nii.gz").get_fdata()).max() < 0.1
 
 
 def test_a_poor_match_is_reported():
@@ -205,12 +221,74 @@ def test_a_poor_match_is_reported():
         assert any("POOR" in note for note in pj.register(TEMPLATE, patient, draws=0).notes) == is_poor
 
 
+def turned(image, fill):
+    """With its corners cut off, as by a rotation."""
+    return np.where(ndimage.rotate(np.ones(image.shape), 12, reshape=False, order=0) > 0, image, fill)
+
+
+def framed(image, fill):
+    return np.pad(image[3:-3, 3:-3], 3, constant_values=fill)
+
+
 @pytest.mark.parametrize(
-    "text", ["row,column\n1.5,2\n3,4\n", "\ufeffColumn; Row\r\n2;1,5\r\n4;3\r\n;\r\n", " \tX\tY\n1\t2\t1.5\n2\t4\t3\n"]
+    "change",
+    [
+        lambda x: framed(1000 + 255 * x, 0),
+        lambda x: framed(x, 1),
+        lambda x: framed(1 - x, 0),
+        lambda x: turned(1 - x, 0),
+        lambda x: turned(1000 * x - 1000, -3024),
+        lambda x: framed(x + 5, np.nan),
+        lambda x: np.where(x > 0, x, np.nan),
+        lambda x: np.where(np.random.default_rng(0).random(x.shape) < 0.02, np.nan, x),
+    ],
+    ids=["raised", "white", "slide", "turned slide", "CT", "NaN frame", "NaN background", "NaN pixels"],
 )
-def test_landmark_tables_are_read_as_spreadsheets_save_them(text, tmp_path):
-    (path := tmp_path / "points.csv").write_bytes(text.encode())
-    assert read_landmarks(path, 2).tolist() == [[1.5, 2], [3, 4]]
+def test_padding_and_nan_are_outside_either_image(change):
+    patient, labels, truth = deformed()
+    for pair in ((TEMPLATE, change(patient)), (change(TEMPLATE), patient)):
+        result = pj.register(*pair, draws=0)
+        assert error(result, truth, labels) < 0.5
+        assert not result.notes
+        assert np.isfinite(result.warped).all()
+
+
+def test_a_constant_background_is_not_padding():
+    for image in (TEMPLATE, TEMPLATE[8:-8, 8:-8], np.minimum(LABELS, 2), data_sets.shepp_logan_phantom()):
+        assert without_padding(image[None])[1] is None
+
+
+def test_the_public_model_is_the_one_that_is_searched():
+    patient, _, _ = deformed()
+    result = pj.register(TEMPLATE, patient, draws=0)
+    logp = pj.registration_model(TEMPLATE, patient).compile_logp(mode=INTERPRETED)
+    assert logp(result.fit.search.values) == pytest.approx(result.log_densities[0], rel=1e-4)
+
+
+@pytest.mark.parametrize("tilt", [0.0, 0.2])
+def test_slices_keep_their_sides_and_itk_reads_their_displacement(tilt, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    patient, truth, _ = deformed()
+    turn = nibabel.affines.from_matvec(Rotation.from_euler("x", tilt).as_matrix())
+    mirror = nibabel.affines.from_matvec(np.diag([-1.0, 1, 1]), [len(patient) - 1, 0, 0])
+    for name, values, where in (("t", TEMPLATE, turn), ("l", LABELS, turn), ("p", patient[::-1], turn @ mirror)):
+        nibabel.save(nibabel.Nifti1Image(np.float32(values[:, None]), where), f"{name}.nii")
+    assert main(["register", "t.nii", "p.nii", "--labels", "l.nii", "--draws", "0", "--out", "out"]) == 0
+    assert dice(nibabel.load("out/labels.nii").get_fdata(), truth[::-1, None]) > 0.9
+    by_itk = resampled_by_itk("t.nii", "p.nii", "out/displacement.nii.gz").T
+    np.testing.assert_allclose(by_itk, nibabel.load("out/warped.nii").get_fdata(), atol=1e-3)
+
+
+def test_landmarks_keep_their_names_and_are_paired_by_them(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    iio.imwrite("t.png", np.uint8(255 * TEMPLATE))
+    Path("t.csv").write_text("name,row,column\n=tip,30,30\n007,60,50\nMean,45,40\n")
+    Path("p.csv").write_text("name,row,column\n007,60,50\n=tip,30,30\n")
+    options = ["--landmarks", "t.csv", "--patient-landmarks", "p.csv", "--draws", "0", "--out", "out"]
+    assert main(["register", "t.png", "t.png", *options]) == 0
+    table = pd.read_csv("out/landmarks.csv")
+    assert list(table["name"]) == ["'=tip", "007"]
+    np.testing.assert_allclose(table[["row", "column"]], [[30, 30], [60, 50]], atol=0.1)
 
 
 def test_real_brains_are_matched_better_than_by_the_peers(data):

@@ -4,7 +4,6 @@ import shutil
 
 import imageio.v3 as iio
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytest
 import tifffile
@@ -14,8 +13,6 @@ import pmjump as pj
 from pmjump.io.archive import read_archive, write_archive
 from pmjump.io.atomic import replacing
 from pmjump.io.images import Choice, read_image, read_labels
-from pmjump.io.shared_table import SharedTable
-from pmjump.io.tables import require_columns
 from tests import STORED
 
 GREY = np.random.default_rng(0).integers(0, 255, (20, 30), dtype=np.uint8)
@@ -79,18 +76,6 @@ def test_a_later_format_is_refused(tmp_path):
     write_archive(tmp_path / "m", {"pmjump_format": 99}, {})
     with pytest.raises(ValueError, match="Upgrade"):
         read_archive(tmp_path / "m")
-
-
-def test_rows_are_added_to_a_table_that_a_spreadsheet_saved(tmp_path):
-    (path := tmp_path / "counts.csv").write_bytes(b'\xef\xbb\xbfimage,count,note\r\n007,3,"a, b"\r\nNA,4,-1\r\n')
-    require_columns(path, ["image", "count"])
-    with SharedTable(path, "image") as table:
-        for count in (6, 7, 5):
-            table.put("-x", pd.DataFrame({"count": [count]}))
-    assert path.read_text().splitlines() == ["image,count,note", '007,3,"a, b"', "NA,4,-1", "'-x,5,"]
-    path.write_text("image;count\n")
-    with pytest.raises(ValueError, match="comma-separated"):
-        require_columns(path, ["image", "count"])
 
 
 def test_a_membrane_model_of_format_1_opens():

@@ -5,11 +5,10 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
-from pmjump.applications.anatomy.fitting import Fit
-from pmjump.distributions.deformations.kernels.lattice import averaging, enlarged
-from pmjump.distributions.deformations.kernels.separable import separable
+from pmjump.applications.anatomy.search.fitting import Fit
+from pmjump.distributions.deformations import enlarged, local_means
 
-# In compared pixels: the width of a patch, and how far a normal structure may lie from its place, in 2-D and 3-D.
+# Chosen by hand, in compared pixels: the width of a patch, and how far a normal structure may lie from its place.
 _PATCH = {2: 2.5, 3: 1.5}
 _SHIFTS = {2: range(-8, 9, 2), 3: range(-4, 5, 2)}
 # A flexible map can grow a lesion out of a normal structure, so a map of only this scale's modes is asked too.
@@ -21,13 +20,12 @@ def _least_misfit(warped: NDArray, patient: NDArray, visible: NDArray) -> NDArra
     ndim = visible.ndim
     shape = visible.shape
     margin = _SHIFTS[ndim][-1]
-    windows = [averaging(n, n, _PATCH[ndim]) for n in shape]
     padded = np.pad(warped, [(0, 0), *[(margin, margin)] * ndim], mode="edge")
     least = np.full(shape, np.inf, np.float32)
     for shift in product(_SHIFTS[ndim], repeat=ndim):
-        moved = padded[(slice(None), *(slice(margin + s, margin + s + n) for s, n in zip(shift, shape, strict=True)))]
-        misfit = np.square(patient - moved).mean(axis=0, keepdims=True) * visible
-        np.minimum(least, separable(misfit, windows)[0], out=least)
+        moved = padded[:, *(slice(margin + s, margin + s + n) for s, n in zip(shift, shape, strict=True))]
+        misfit = np.where(visible, np.square(patient - moved).mean(axis=0, keepdims=True), 0)
+        np.minimum(least, local_means(misfit, _PATCH[ndim])[0], out=least)
     return least
 
 

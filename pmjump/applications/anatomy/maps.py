@@ -7,12 +7,22 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from pmjump.distributions.deformations.kernels.resampling import interpolate
+from pmjump.distributions.deformations import interpolate
 
 # Of the map's mean Jacobian. Clear of zero, so that rounding in a file cannot fold it.
 _LEAST_JACOBIAN = 0.01
 _REFINEMENTS = 6
+# In pixels: a point of the inverse is left alone once it is this close.
+_CLOSE_ENOUGH = 0.02
 _CHUNK = 2**21
+# By how much the smoothing widens each time that a fold outlasts it.
+_WIDENING = 1.15
+
+
+def transformed(affine: NDArray, points: NDArray) -> NDArray:
+    """`points` is (axes, ...)."""
+    matrix = affine[: len(points)].astype(points.dtype)
+    return np.tensordot(matrix[:, :-1], points, axes=1) + matrix[:, -1].reshape(-1, *[1] * (points.ndim - 1))
 
 
 def jacobian(positions: NDArray) -> NDArray:
@@ -50,11 +60,11 @@ def unfolded(positions: NDArray) -> NDArray:
             for _ in range(int(reach)):
                 patch += 0.5 * weights * (_relaxed(patch) - patch)
         determinants = jacobian(positions)
-        reach = reach * 1.15
+        reach *= _WIDENING
     return positions
 
 
-def read_at(field: NDArray, points: NDArray) -> NDArray:
+def _read_at(field: NDArray, points: NDArray) -> NDArray:
     """`field` is (channels, *grid), and `points` is (axes, points) in indices."""
     shaped = np.require(points, np.float32, ["C", "W"]).reshape(*points.shape, *[1] * (len(points) - 1))
     return interpolate(field, shaped).reshape(len(field), -1)
@@ -66,21 +76,22 @@ def inverted(positions: NDArray, roughly: Callable[[NDArray], NDArray], targets:
     for chunk in np.array_split(targets, 1 + targets.shape[1] // _CHUNK, axis=1):
         first = roughly(chunk)
         best = first.copy()
-        reached = read_at(positions, first)
+        reached = _read_at(positions, first)
         error = np.linalg.norm(reached - chunk, axis=0)
-        open_ = np.arange(chunk.shape[1])
+        unsolved = np.arange(chunk.shape[1])
         # Beyond the patient's grid the map is not stored, and the rough inverse stands.
         error[((first < 0) | (first > np.array(positions.shape[1:])[:, None] - 1)).any(axis=0)] = 0
         damping = np.ones(len(error), np.float32)
         for _ in range(_REFINEMENTS):
-            if not len(open_ := open_[error[open_] > 0.02]):
+            unsolved = unsolved[error[unsolved] > _CLOSE_ENOUGH]
+            if not len(unsolved):
                 break
-            trial = best[:, open_] + damping[open_] * (first[:, open_] - roughly(reached[:, open_]))
-            arrived = read_at(positions, trial)
-            missed = np.linalg.norm(arrived - chunk[:, open_], axis=0)
-            better = missed < error[open_]
-            damping[open_[~better]] /= 2
-            kept = open_[better]
+            trial = best[:, unsolved] + damping[unsolved] * (first[:, unsolved] - roughly(reached[:, unsolved]))
+            arrived = _read_at(positions, trial)
+            missed = np.linalg.norm(arrived - chunk[:, unsolved], axis=0)
+            better = missed < error[unsolved]
+            damping[unsolved[~better]] /= 2
+            kept = unsolved[better]
             best[:, kept] = trial[:, better]
             reached[:, kept] = arrived[:, better]
             error[kept] = missed[better]
@@ -97,11 +108,13 @@ def _within(positions: NDArray, shape: tuple[int, ...]) -> NDArray:
 
 def warped(image: NDArray, positions: NDArray) -> NDArray:
     """`image` is (channels, *grid), and counts as 0 outside."""
-    return interpolate(np.require(image, np.float32, ["C", "W"]), positions) * _within(positions, image.shape[1:])
+    values = interpolate(np.require(image, np.float32, ["C", "W"]), positions)
+    return np.where(_within(positions, image.shape[1:]), values, 0)
 
 
 def carried(labels: NDArray, positions: NDArray) -> NDArray:
+    """The label nearest to each position, and 0 outside."""
     nearest = tuple(
         np.floor(axis + 0.5).astype(np.int32).clip(0, n - 1) for axis, n in zip(positions, labels.shape, strict=True)
     )
-    return labels[nearest] * _within(positions, labels.shape)
+    return np.where(_within(positions, labels.shape), labels[nearest], 0)

@@ -3,65 +3,81 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from pmjump.applications.anatomy.fitting import best_fit
+from pmjump.applications.anatomy.compiled import compiled_model
 from pmjump.applications.anatomy.maps import unfolded
-from pmjump.applications.anatomy.model import anatomy_model
-from pmjump.applications.anatomy.pair import Pair, Subject
+from pmjump.applications.anatomy.model import Variation
+from pmjump.applications.anatomy.pair import Pair
 from pmjump.applications.anatomy.registration import Registration
-from pmjump.applications.anatomy.spread import DEFAULT_DRAWS, MOST_DRAWS, Spread
-from pmjump.applications.anatomy.variation import Variation
+from pmjump.applications.anatomy.search.fitting import best_fit
+from pmjump.applications.anatomy.subject import Subject
+from pmjump.applications.anatomy.uncertainty.draws import DEFAULT_DRAWS, MOST_DRAWS, PosteriorDraws
 from pmjump.applications.running.progress import Progress, silent
-from pmjump.distributions.deformations.kernels.lattice import enlarged
-from pmjump.io.record import checkpoint_for
-from pmjump.steppers.backends import Backend, one_thread
-from pmjump.steppers.cascade.target import leading
+from pmjump.distributions.deformations import enlarged
+from pmjump.io.checkpoint import checkpoint_for
+from pmjump.steppers import Backend, one_thread
+from pmjump.steppers.cascade import leading
+
+# One value, or with a list of templates a list of them.
+type ForEachTemplate = ArrayLike | Sequence[ArrayLike | None] | None
+
+_LEARNED_GROUPS = ("translation", "rotation", "scaling", "shear", "local")
+# A coordinate that the data say nothing of still counts for this much, so that no group's total is 0.
+_LEAST_DECIDED = 0.01
+
+
+def _listed(given: ForEachTemplate, template: ForEachTemplate) -> list[ArrayLike | None]:
+    if not isinstance(template, list | tuple):
+        return [cast("ArrayLike | None", given)]
+    if template and given is None:
+        return [None] * len(template)
+    if not template or not isinstance(given, list | tuple) or len(given) != len(template):
+        raise ValueError("With a list of templates, give their labels, landmarks and affines as lists as long.")
+    return list(given)
 
 
 def checked_pairs(
-    template: Any,
-    patient: Any,
+    template: ForEachTemplate,
+    patient: ArrayLike,
     *,
-    labels: Any = None,
-    landmarks: Any = None,
-    patient_landmarks: Any = None,
-    mask: Any = None,
-    spacing: Any = 1.0,
-    template_affine: Any = None,
-    patient_affine: Any = None,
+    labels: ForEachTemplate = None,
+    landmarks: ForEachTemplate = None,
+    patient_landmarks: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    spacing: ArrayLike = 1.0,
+    template_affine: ForEachTemplate = None,
+    patient_affine: ArrayLike | None = None,
     ignore_origin: bool = False,
     channel_axis: int | None = None,
 ) -> list[Pair]:
+    """The patient with each template. The arguments are those of `register`."""
     subject = Subject.checked("patient", patient, channel_axis, patient_affine, spacing, patient_landmarks, mask=mask)
-    strata: Any = [(template, template_affine, landmarks, labels)]
-    if isinstance(template, list | tuple):
-        lists = [[None] * len(template) if given is None else given for given in strata[0]]
-        if not template or any(not isinstance(given, list | tuple) or len(given) != len(template) for given in lists):
-            raise ValueError("With a list of templates, give their labels, landmarks and affines as lists as long.")
-        strata = zip(*lists, strict=True)
+    strata = zip(*(_listed(given, template) for given in (template, template_affine, landmarks, labels)), strict=True)
     pairs = [
-        Pair(Subject.checked("template", image, channel_axis, affine, spacing, points, regions), subject)
+        Pair(Subject.checked("template", np.asanyarray(image), channel_axis, affine, spacing, points, regions), subject)
         for image, affine, points, regions in strata
     ]
-    for pair in [] if ignore_origin else pairs:
-        pair.require_overlap()
+    if not ignore_origin:
+        for pair in pairs:
+            pair.require_overlap()
     return pairs
 
 
 def register(
-    template: Any,
-    patient: Any,
+    template: ForEachTemplate,
+    patient: ArrayLike,
     *,
-    labels: Any = None,
-    landmarks: Any = None,
-    patient_landmarks: Any = None,
-    mask: Any = None,
-    spacing: Any = 1.0,
-    template_affine: Any = None,
-    patient_affine: Any = None,
+    labels: ForEachTemplate = None,
+    landmarks: ForEachTemplate = None,
+    patient_landmarks: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    spacing: ArrayLike = 1.0,
+    template_affine: ForEachTemplate = None,
+    patient_affine: ArrayLike | None = None,
     ignore_origin: bool = False,
     channel_axis: int | None = None,
     draws: int | None = None,
@@ -73,6 +89,8 @@ def register(
 ) -> Registration:
     """Deform a 2-D or 3-D template onto a patient, and say how far the result can be trusted.
 
+    NaN, and a constant border of padding, are outside an image. `registration_model` gives the PyMC model.
+
     Parameters
     ----------
     template
@@ -83,7 +101,7 @@ def register(
     patient_landmarks
         The patient's points that match `landmarks`. They are data, each good to half a pixel.
     mask
-        Nonzero on the patient's pixels that are to be matched. The others may be NaN.
+        Nonzero on the patient's pixels that are to be matched.
     spacing
         Of both images' pixels, where no affine is given.
     template_affine, patient_affine
@@ -123,18 +141,17 @@ def register(
     )
     with one_thread():
         progress("searching, and compiling on first use", 0.0)
-        fits = [
-            best_fit(anatomy_model(len(pair.patient.shape), backend), pair, variation or Variation()) for pair in pairs
-        ]
-        log_densities = np.array(
-            [fit.comparable_log_density() for fit in fits] if len(fits) > 1 else [-fits[0].search.energy]
-        )
+        ndim = len(pairs[0].patient.shape)
+        fits = [best_fit(compiled_model(ndim, backend), pair, variation or Variation()) for pair in pairs]
+        log_densities = [fit.comparable_log_density() if len(fits) > 1 else -fit.search.energy for fit in fits]
         fit = fits[np.argmax(log_densities)]
         positions = unfolded(enlarged(fit.nodes(1.0), fit.pair.patient.shape))
-        draws = DEFAULT_DRAWS[len(positions)] if draws is None else draws
-        store = checkpoint_for(checkpoint if draws else None, positions, fit.pair.patient.normalised, seed, draws)
-        spread = Spread(fit, positions, draws, seed, store, progress) if draws else None
-    return Registration(positions, log_densities, fit, spread, channel_axis)
+        length = DEFAULT_DRAWS[ndim] if draws is None else draws
+        drawn = None
+        if length:
+            store = checkpoint_for(checkpoint, positions, fit.pair.patient.normalised, seed, length)
+            drawn = PosteriorDraws(fit, positions, length, seed, store, progress)
+    return Registration(positions, np.array(log_densities), fit, drawn, channel_axis)
 
 
 def learn_variation(registrations: Sequence[Registration]) -> Variation:
@@ -145,17 +162,18 @@ def learn_variation(registrations: Sequence[Registration]) -> Variation:
     """
     if len(registrations) < 2 or len({len(r.positions) for r in registrations}) > 1:
         raise ValueError("Variation is learned from two or more registrations, all 2-D or all 3-D.")
-    totals = {name: np.zeros(2) for name in ("translation", "rotation", "scaling", "shear", "local")}
+    squares = dict.fromkeys(_LEARNED_GROUPS, 0.0)
+    decided = dict.fromkeys(_LEARNED_GROUPS, 0.0)
     for registration in registrations:
         fit = registration.fit
         draws = registration.posterior["posterior"]
         start = fit.load()
         used = fit.variation.resolved(fit.model.ndim)
         priors = fit.search.target.prior_spreads(1.0, fit.search.values)
-        for name, total in totals.items():
+        for name in _LEARNED_GROUPS:
             values = draws[name].to_numpy()
             centre = start[name] if name == "translation" else 0
             standard = (values - centre) / priors[name][leading(values.shape[2:])]
-            decided = np.clip(1 - standard.var(axis=(0, 1)), 0.01, 1).sum()
-            total += getattr(used, name) ** 2 * np.square(standard.mean(axis=(0, 1))).sum(), decided
-    return replace(used, **{name: float(np.sqrt(total[0] / total[1])) for name, total in totals.items()})
+            squares[name] += getattr(used, name) ** 2 * np.square(standard.mean(axis=(0, 1))).sum()
+            decided[name] += np.clip(1 - standard.var(axis=(0, 1)), _LEAST_DECIDED, 1).sum()
+    return replace(used, **{name: float(np.sqrt(squares[name] / decided[name])) for name in _LEARNED_GROUPS})

@@ -11,16 +11,16 @@ from numpy.typing import NDArray
 
 from pmjump.applications.anatomy import maps
 from pmjump.applications.anatomy.abnormality import abnormality
-from pmjump.applications.anatomy.fitting import Fit
-from pmjump.applications.anatomy.pair import transformed
-from pmjump.applications.anatomy.spread import Spread
-from pmjump.applications.anatomy.volumes import volume_table
-from pmjump.distributions.deformations.kernels.lattice import enlarged
+from pmjump.applications.anatomy.search.fitting import Fit
+from pmjump.applications.anatomy.uncertainty.corrections import FEWEST_FOR_DIAGNOSTICS, volume_table
+from pmjump.applications.anatomy.uncertainty.draws import PosteriorDraws
+from pmjump.distributions.deformations import enlarged
 
-_AGREEING = 1.1
-# Two stains, or two contrasts, leave about half of the variance unexplained.
+_MOST_R_HAT = 1.1
+_MOST_NAMED = 3
+# Chosen by hand. Two stains, or two contrasts, leave about half of the variance unexplained.
 _POOR = 0.75
-_MANY_LOST = 0.25
+_MOST_LOST_LABELS = 0.25
 
 
 @dataclass
@@ -38,7 +38,7 @@ class Registration:
     positions: NDArray
     log_densities: NDArray
     fit: Fit
-    spread: Spread | None
+    draws: PosteriorDraws | None
     channel_axis: int | None
 
     @property
@@ -99,32 +99,32 @@ class Registration:
         """The misfit that no nearby part of the template explains, as a share of the range of intensity."""
         return abnormality(self.fit)
 
-    def _drawn(self, what: str) -> Spread:
-        if self.spread is None:
+    def _drawn(self, what: str) -> PosteriorDraws:
+        if self.draws is None:
             raise ValueError(f"{what} needs posterior draws. Register with draws above 0.")
-        return self.spread
+        return self.draws
 
     @property
     def covariance(self) -> NDArray:
         """(axes, axes, *grid): of the error in `positions`."""
-        spread = self._drawn("covariance")
+        draws = self._drawn("covariance")
         shape = self.positions.shape[1:]
-        drawn = enlarged(np.concatenate(spread.covariance), shape).reshape(len(shape), len(shape), *shape)
-        return drawn + np.multiply.outer(spread.to_indices @ spread.to_indices.T, spread.unresolved**2)
+        drawn = enlarged(np.concatenate(draws.covariance), shape).reshape(len(shape), len(shape), *shape)
+        return drawn + np.multiply.outer(draws.to_indices @ draws.to_indices.T, draws.unresolved**2)
 
     @cached_property
     def uncertainty(self) -> NDArray:
         """The root mean square error of the matching point, in the unit of the template's affine or spacing."""
-        spread = self._drawn("uncertainty")
+        draws = self._drawn("uncertainty")
         to_world = self.fit.pair.template.affine[:-1, :-1]
-        drawn = enlarged(np.tensordot(to_world.T @ to_world, spread.covariance)[None], self.positions.shape[1:])[0]
-        return np.sqrt(drawn + np.float32(np.square(to_world @ spread.to_indices).sum()) * spread.unresolved**2)
+        drawn = enlarged(np.tensordot(to_world.T @ to_world, draws.covariance)[None], self.positions.shape[1:])[0]
+        return np.sqrt(drawn + np.float32(np.square(to_world @ draws.to_indices).sum()) * draws.unresolved**2)
 
     def probability(self, label: int) -> NDArray:
         """The posterior probability that each pixel has this label."""
-        if (tally := self._drawn("probability").tally) is None:
+        if (counts := self._drawn("probability").label_counts) is None:
             raise ValueError("probability needs the template's labels. Pass them to register.")
-        return tally.probability(label)
+        return counts.probability(label)
 
     @cached_property
     def volumes(self) -> pd.DataFrame | None:
@@ -132,7 +132,7 @@ class Registration:
         if self.labels is None:
             return None
         pair = self.fit.original
-        draws = self.spread.volumes if self.spread else None
+        draws = self.draws.volumes if self.draws else None
         return volume_table(self.labels, pair.template.structures, pair.patient.voxel_volume, draws)
 
     @cached_property
@@ -150,29 +150,35 @@ class Registration:
                 f"THE MATCH IS POOR: {unexplained:.0%} of the variance is unexplained. Check that both images show the "
                 "same anatomy, the same way up and in the same units"
             )
-        if self.volumes is not None and (is_lost := self.volumes["volume"] == 0).mean() > _MANY_LOST:
+        if self.volumes is not None and (is_lost := self.volumes["volume"] == 0).mean() > _MOST_LOST_LABELS:
             notes.append(f"{is_lost.sum()} of the {len(is_lost)} labels land nowhere on the patient")
-        if self.spread and self.spread.draws >= 4:
-            if self.volumes is None:
-                logp = self.posterior["sample_stats"]["cascade_logp"].to_numpy()
-                r_hats = pd.Series({"the log density": float(arviz_stats.rhat(logp, chain_axis=0, draw_axis=1))})
-            else:
-                r_hats = self.volumes.set_index("label")["r_hat"].rename(lambda label: f"label {label}")
-            if len(apart := r_hats[r_hats > _AGREEING].sort_values(ascending=False)):
-                more = f" and {len(apart) - 3} more" if len(apart) > 3 else ""
+        if self.draws and self.draws.length >= FEWEST_FOR_DIAGNOSTICS:
+            r_hats = self._r_hats()
+            apart = r_hats[r_hats > _MOST_R_HAT].sort_values(ascending=False)
+            if len(apart):
+                more = f" and {len(apart) - _MOST_NAMED} more" if len(apart) > _MOST_NAMED else ""
                 notes.append(
-                    f"the chains disagree on {', '.join(apart.index[:3])}{more} (R-hat up to {apart.iloc[0]:.2f}); "
-                    "more draws may settle it"
+                    f"the chains disagree on {', '.join(apart.index[:_MOST_NAMED])}{more} "
+                    f"(R-hat up to {apart.max():.2f}); more draws may settle it"
                 )
         return notes
 
+    def _r_hats(self) -> pd.Series:
+        if self.volumes is not None:
+            return self.volumes.set_index("label")["r_hat"].rename(lambda label: f"label {label}")
+        logp = self.posterior["sample_stats"]["cascade_logp"].to_numpy()
+        return pd.Series({"the log density": float(arviz_stats.rhat(logp, chain_axis=0, draw_axis=1))})
+
     def world_displacement(self, inverse: bool = False) -> NDArray:
         """From each of the patient's pixels to its match, in the affines' coordinates; or from the template's."""
-        source, target = (self.fit.pair.patient, self.fit.pair.template)[:: -1 if inverse else 1]
+        pair = self.fit.pair
+        source = pair.template if inverse else pair.patient
+        target = pair.patient if inverse else pair.template
         indices = self.inverse() if inverse else self.positions
         # The origins are subtracted first, in double precision, since they may be far larger than the result.
-        relative = target.affine - source.affine * (np.arange(len(indices) + 1) == len(indices))
-        result = transformed(relative, indices)
+        relative = target.affine.copy()
+        relative[:, -1] -= source.affine[:, -1]
+        result = maps.transformed(relative, indices)
         for axis, length in enumerate(source.shape):
             steps = np.multiply.outer(source.affine[:-1, axis], np.arange(length)).astype(np.float32)
             result -= np.expand_dims(steps, tuple(other + 1 for other in range(len(indices)) if other != axis))

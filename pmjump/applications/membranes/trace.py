@@ -21,7 +21,8 @@ from pmjump.applications.running.chains import kept_draws
 from pmjump.applications.running.progress import Progress, silent
 from pmjump.distributions.textures.network import DEFAULT_STEPS, NetworkTraining
 from pmjump.io.archive import read_archive, write_archive
-from pmjump.io.record import checkpoint_for, digest_of_arrays
+from pmjump.io.checkpoint import checkpoint_for
+from pmjump.io.digests import digest_of_arrays
 
 _WIDTH = 4.0
 _ARC_LENGTH = 5.0

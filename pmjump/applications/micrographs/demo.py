@@ -8,13 +8,16 @@ from skimage import data
 
 import pmjump as pj
 from pmjump.applications.micrographs.intensity import normalised
-from pmjump.applications.micrographs.results import ResultFolder, Tables
+from pmjump.applications.micrographs.results import TABLES, result_folder, summary_of, write_results
 from pmjump.applications.micrographs.sampling import LikelihoodWeights
 from pmjump.applications.micrographs.segment import Segmentation, segment
 from pmjump.applications.micrographs.trained import MicrographModel
+from pmjump.applications.running.batch import shared_tables
 from pmjump.applications.running.progress import Progress, silent
+from pmjump.io.images import Image
 
 SIMULATED_COUNT = 9
+TRUE_COUNTS = {"simulated": SIMULATED_COUNT, "coins": 24}
 _SHAPE = (200, 300)
 # The same mean and variance in both regions: only the grain differs.
 _TEXTURE = pj.GaussianTexture(np.zeros(2), np.sqrt([1.0, 0.53]), np.array([[0.0, 0.0], [0.42, 0.42]]))
@@ -59,12 +62,14 @@ def demo(out: str | Path | None = None, *, seed: int = 0, progress: Progress = s
             results[name] = segment(image, case_model, seed=seed, progress=report)
             continue
         # The simulated image follows the seed, and is named after it.
-        folder = ResultFolder(Path(out))
         stored = f"{name}-{seed}" if seed and case_model else name
-        with Tables(folder) as tables:
-            folder.require_room(stored, image)
-            tables.require_room(stored)
+        folder = result_folder(Path(out), stored, image, {"seed": seed})
+        with shared_tables(Path(out), TABLES) as tables, folder.claimed():
+            folder.require_room()
+            for table in tables.values():
+                table.require_room(stored)
             results[name] = segment(image, case_model, seed=seed, progress=report)
-            folder.write(stored, image, results[name], {"seed": seed})
-            tables.enter(stored)
+            write_results(folder, stored, Image(image, None), results[name])
+            for table_name, rows in summary_of(folder).rows.items():
+                tables[table_name].put(stored, rows)
     return results

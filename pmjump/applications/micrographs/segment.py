@@ -23,9 +23,8 @@ from pmjump.applications.micrographs.unlabelled import CALIBRATION
 from pmjump.applications.running.memory import require_memory
 from pmjump.applications.running.progress import Progress, silent
 from pmjump.applications.running.workers import Workers
-from pmjump.io.checkpoint import Checkpoint
+from pmjump.io.checkpoint import Checkpoint, checkpoint_for
 from pmjump.io.formats import require_size
-from pmjump.io.record import checkpoint_for
 from pmjump.steppers.backends import Backend
 
 # With more tiles than this, only some draws are kept, since all would not fit in memory.

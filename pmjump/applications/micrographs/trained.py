@@ -13,7 +13,7 @@ import pmjump as pj
 from pmjump.applications.micrographs.calibration import DetectionCalibration
 from pmjump.applications.micrographs.sampling import LikelihoodWeights, SceneSampler
 from pmjump.io.archive import read_archive, write_archive
-from pmjump.io.record import digest_of_arrays
+from pmjump.io.digests import digest_of_arrays
 from pmjump.steppers.backends import Backend
 
 type TextureKind = Literal["network", "independent", "pseudolikelihood", "gaussian", "given"]

@@ -1,7 +1,7 @@
 """Running an application's chains, and arranging their draws for ArviZ."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Protocol
 
 import numpy as np
 import xarray as xr
@@ -10,20 +10,27 @@ from numpy.typing import ArrayLike, NDArray
 from pmjump.applications.running.progress import Progress
 from pmjump.io.archive import FORMAT_VERSION
 from pmjump.io.checkpoint import Checkpoint
-from pmjump.steppers.resuming import Draw
+from pmjump.steppers import Draw
+
+
+class Step(Protocol):
+    """A step method that can run a chain by itself."""
+
+    @property
+    def iterate(self) -> Callable[..., Iterator[Draw]]: ...
 
 
 def kept_draws(
-    step: Any,
+    step: Step,
     points: Sequence[Mapping[str, NDArray]],
-    seeds: Sequence[Any],
+    seeds: Sequence[np.random.SeedSequence | np.random.Generator],
     store: Checkpoint | None,
     stage: str,
     progress: Progress,
     *,
     tune: int,
     draws: int,
-    **options: Any,
+    **options: float,
 ) -> Iterator[Draw]:
     """The draws after tuning of a chain from each point, chain after chain. `options` are for `step.iterate`."""
     for chain, (point, seed) in enumerate(zip(points, seeds, strict=True)):
@@ -45,7 +52,9 @@ def in_slots(rows: NDArray, draw: NDArray, draws: int) -> NDArray:
     return result
 
 
-def by_chain(chains: int, variables: Mapping[str, Any], axes: Mapping[str, Sequence[str]] | None = None) -> xr.Dataset:
+def by_chain(
+    chains: int, variables: Mapping[str, ArrayLike], axes: Mapping[str, Sequence[str]] | None = None
+) -> xr.Dataset:
     """From arrays whose first axis runs over the draws, chain after chain. `axes` names the others."""
 
     def split(name: str, values: ArrayLike) -> tuple[tuple[str, ...], NDArray]:
@@ -57,5 +66,5 @@ def by_chain(chains: int, variables: Mapping[str, Any], axes: Mapping[str, Seque
     return dataset.assign_coords(chain=np.arange(chains), draw=np.arange(dataset.sizes["draw"]))
 
 
-def stored_tree(about: Mapping[str, Any], **groups: xr.Dataset) -> xr.DataTree:
+def stored_tree(about: Mapping[str, object], **groups: xr.Dataset) -> xr.DataTree:
     return xr.DataTree.from_dict({"/": xr.Dataset(attrs={"pmjump_format": FORMAT_VERSION, **about}), **groups})

@@ -1,76 +1,96 @@
 """The PyMC model behind `track`."""
 
-from dataclasses import dataclass
-from typing import Any
-
 import numpy as np
 import pymc as pm
-from numpy.typing import NDArray
+import pytensor.tensor as pt
+from numpy.typing import ArrayLike, NDArray
+from pytensor.tensor import TensorVariable
 
-from pmjump._scene import Scene
-from pmjump.distributions.tracks.camera import Camera, OpticalImages
-from pmjump.distributions.tracks.motions import RigidBodyMotion
-from pmjump.distributions.tracks.sensor_array import ArraySnapshots, SensorArray
-from pmjump.distributions.tracks.track import Track
-from pmjump.ops.graphs import as_data
+import pmjump as pj
+from pmjump.applications.tracks.recording import sky
+from pmjump.ops import as_data
 
 MOST_TRACKS = 24
 _EXPECTED_TRACKS = 2.0
-# In dB: the faintest source, after beamforming a snapshot; and the brightest, at one element.
+# In dB, chosen by hand: the faintest source, after beamforming a snapshot; and the brightest, at one element.
 _FAINTEST_BEAM = -3.0
 _BRIGHTEST = 70.0
+_LEAST_IMAGE_NOISE = 0.01
 
 
-def level_range(y: NDArray) -> tuple[float, float]:
-    return _FAINTEST_BEAM - 10 * np.log10(y.shape[-1]), _BRIGHTEST
+def level_range(array: pj.SensorArray) -> tuple[float, float]:
+    """The prior's bounds on `snr_db`."""
+    return _FAINTEST_BEAM - 10 * np.log10(len(array.elements)), _BRIGHTEST
 
 
-@dataclass(frozen=True)
-class Frames:
-    camera: Camera
-    images: NDArray
-
-
-def _level(name: str, typical: NDArray, samples: int) -> Any:
+def _level(name: str, typical: ArrayLike, samples: int) -> TensorVariable:
     """Log-normal about `typical`, within a factor of e². Its variable is in units of what the samples can tell."""
     root = as_data(np.sqrt(samples))
     centre = as_data(typical)
-    return pm.Deterministic(name, centre * pm.math.exp(pm.Normal(f"{name}_z", 0, 2 * root, shape=centre.shape) / root))
+    return pm.Deterministic(name, centre * pt.exp(pm.Normal(f"{name}_z", 0, 2 * root, shape=centre.shape) / root))
 
 
-def build(array: SensorArray, y: NDArray, noise: NDArray, floor: NDArray, track: Track, frames: Frames | None) -> Any:
-    """`noise` is a first estimate for each frequency, and `floor` the least that is believed."""
-    with pm.Model() as model:
-        marks = track.marks(snr_db=pm.Uniform.dist(*map(as_data, level_range(y))))
-        targets = Scene("tracks", pm.Poisson.dist(_EXPECTED_TRACKS), marks, max_count=2 * MOST_TRACKS).marks
-        present = track.present(targets)
-        snr = present * 10 ** (targets.snr_db[:, None] / 10)
-        heard = pm.Deterministic("heard", pm.math.maximum(_level("noise", noise, y[:, 0].size), as_data(floor)))
-        ArraySnapshots("y", array, track.directions(targets), snr, heard, observed=y)
-        if frames:
-            # The frames' borders show sky.
-            sky = np.concatenate([frames.images[:, [0, -1]].ravel(), frames.images[:, :, [0, -1]].ravel()])
-            grain = _level("image_noise", np.array([max(np.sqrt(np.mean(sky**2)), 0.01)]), frames.images.size)[0]
-            types = targets.get("type", 0 * targets.first)
-            OpticalImages("images", frames.camera, track.states(targets), present, types, grain, observed=frames.images)
+def tracking_model(
+    array: pj.SensorArray,
+    y: ArrayLike,
+    target: pj.Track | None = None,
+    *,
+    noise: ArrayLike | None = None,
+    noise_floor: ArrayLike = 0.0,
+    camera: pj.Camera | None = None,
+    images: ArrayLike | None = None,
+) -> pm.Model:
+    """The model that `track` samples: a scene `tracks` of targets above the horizon, and the levels of noise.
+
+    Each target has the marks of `target`, and `snr_db`. `heard` is the noise power that the snapshots are judged by. A
+    birth from the prior seldom lands on a faint target, which is why `track` starts its chains from a search.
+
+    Parameters
+    ----------
+    array, y
+        A far-field array with two axes, and its snapshots as `ArraySnapshots` takes them.
+    target
+        The prior on one target; by default, `Track`'s own.
+    noise, noise_floor
+        A first estimate of the noise power at each frequency, by default all of the power, and the least that is
+        believed.
+    camera, images
+        Frames of shape (steps, rows, columns), and what took them. `target` then needs a `RigidBodyMotion`, and as many
+        types as the camera has templates.
+
+    Examples
+    --------
+    >>> with pj.tracking_model(pj.SensorArray.cross(), y):
+    ...     idata = pm.sample()
+    """
+    y = array.checked(y)
+    target = target or pj.Track(len(y))
+    _require_matching_parts(target, y, camera, images)
+    noise = np.mean(abs(y) ** 2, axis=(0, 2, 3)) if noise is None else np.broadcast_to(noise, y.shape[1])
+    with pm.Model(model=None) as model:
+        marks = target.marks(snr_db=pm.Uniform.dist(*map(as_data, level_range(array))))
+        targets = pj.Scene("tracks", pm.Poisson.dist(_EXPECTED_TRACKS), marks, max_count=2 * MOST_TRACKS).marks
+        present = target.present(targets)
+        directions = target.directions(targets)
+        is_below_horizon = present & (pt.square(directions).sum(axis=-1) > 1)
+        pm.Potential("horizon", pt.where(is_below_horizon.any(), -np.inf, 0.0))
+        snr = pt.where(present, 10 ** (targets.snr_db[:, None] / 10), 0)
+        heard = pm.Deterministic("heard", pt.maximum(_level("noise", noise, y[:, 0].size), as_data(noise_floor)))
+        pj.ArraySnapshots("y", array, directions, snr, heard, observed=y)
+        if camera is not None and images is not None:
+            frames = camera.checked(images)
+            typical = max(np.sqrt(np.mean(sky(frames) ** 2)), _LEAST_IMAGE_NOISE)
+            image_noise = _level("image_noise", [typical], frames.size)[0]
+            types = targets.get("type", pt.zeros_like(targets.first))
+            pj.OpticalImages("images", camera, target.states(targets), present, types, image_noise, observed=frames)
     return model
 
 
-def flying(marks: dict[str, NDArray], smooth: Track, track: Track) -> dict[str, NDArray]:
-    """Marks of level flights at a middling height, along the directions of these smooth tracks."""
-    motion = track.motion
-    paths = []
-    assert isinstance(motion, RigidBodyMotion)
-    for directions, present in zip(smooth.states(marks), smooth.present(marks), strict=True):
-        rising = np.sqrt(np.maximum(1 - np.square(directions).sum(axis=1, keepdims=True), 0.02))
-        places = np.column_stack([directions / rising, np.ones(len(rising))])
-        moves = np.gradient(places, axis=0) if len(places) > 1 else places
-        height = motion.speed * track.dt / (np.linalg.norm(moves[present], axis=1).mean() + 1e-9)
-        inside = np.multiply([motion.low[2], motion.high[2]], (1.05, 0.95))
-        places = np.clip(places * np.clip(height, *inside), np.add(motion.low, 1), np.subtract(motion.high, 1))
-        yaw = np.unwrap(np.arctan2(moves[present, 1], moves[present, 0]))
-        paths.append(
-            track.through(int(present.argmax()), np.column_stack([places[present], yaw, np.zeros((len(yaw), 2))]))
-        )
-    kinds = {"type": np.zeros(len(paths))} if track.types != 1 else {}
-    return marks | kinds | {"path": np.reshape(paths, (-1, *track.shape))}
+def _require_matching_parts(target: pj.Track, y: NDArray, camera: pj.Camera | None, images: ArrayLike | None) -> None:
+    if target.steps != len(y):
+        raise ValueError(f"The target has {target.steps} steps, but the snapshots have {len(y)}.")
+    if (camera is None) != (images is None):
+        raise ValueError("Give both camera and images, or neither.")
+    types = target.types if isinstance(target.types, int) else len(target.types)
+    if camera and not (isinstance(target.motion, pj.RigidBodyMotion) and types == len(camera.templates)):
+        raise ValueError(f"With images, the target needs a pj.RigidBodyMotion and types={len(camera.templates)}.")

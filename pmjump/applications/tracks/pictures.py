@@ -29,7 +29,8 @@ def write_picture(path: Path, result: Tracking, title: str) -> None:
     figure.colorbar(shown, shrink=0.6, label="greatest beam power (dB above the mean at an element)")
     panels["sky"].set(xlabel="u (east)", ylabel="v (north)")
     for axis, name in enumerate("uv"):
-        extent = -0.5, steps - 0.5, sides[axis, 0], sides[axis, 1]
+        least, most = sides[axis]
+        extent = (-0.5, steps - 0.5, least, most)
         panels[name].imshow(power.max(axis=2 - axis).T, extent=extent, origin="lower", cmap="gray_r", aspect="auto")
         panels[name].set(ylabel=name)
     for number, (name, rows) in enumerate(result.tracks.groupby("track")):
@@ -41,7 +42,8 @@ def write_picture(path: Path, result: Tracking, title: str) -> None:
             panels[side].fill_between(
                 rows["step"], rows[side] - reach, rows[side] + reach, color=colour, alpha=0.4, lw=0
             )
-    if 0 < (count := result.tracks["track"].nunique()) <= _MOST_NAMED:
+    count = result.tracks["track"].nunique()
+    if 0 < count <= _MOST_NAMED:
         panels["sky"].legend(title="from the dot")
     edges = np.arange(steps + 1) - 0.5
     low, high = np.quantile(present, [0.05, 0.95], axis=(0, 1), method="nearest")
@@ -52,5 +54,5 @@ def write_picture(path: Path, result: Tracking, title: str) -> None:
     panels["count"].legend(ncols=2, loc="upper right")
     if types.size:
         types.plot.barh(ax=panels["types"], stacked=True, xlabel="probability of each type", xlim=(0, 1), cmap="Set2")
-    figure.suptitle(f"{title}: {count} track{'s' * (count != 1)}", parse_math=False)
+    figure.suptitle(f"{title}: {count} {'track' if count == 1 else 'tracks'}", parse_math=False)
     write_figure(path, figure)

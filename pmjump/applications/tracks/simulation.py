@@ -1,16 +1,11 @@
 """Simulated flights, as both sensors record them."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
-from pmjump.distributions.tracks.camera import Camera
-from pmjump.distributions.tracks.motions import RigidBodyMotion
-from pmjump.distributions.tracks.sensor_array import SensorArray
-from pmjump.distributions.tracks.track import Track
+import pmjump as pj
 
-_OVERHEAD = RigidBodyMotion(low=(-4e3, -4e3, 6e3), high=(4e3, 4e3, 9e3))
+_OVERHEAD = pj.RigidBodyMotion(low=(-4e3, -4e3, 6e3), high=(4e3, 4e3, 9e3))
 
 
 def simulate_flights(
@@ -20,11 +15,11 @@ def simulate_flights(
     snr_db: float = -10.0,
     snapshots: int = 4,
     dt_s: float = 1.0,
-    array: SensorArray | None = None,
-    camera: Camera | None = None,
+    array: pj.SensorArray | None = None,
+    camera: pj.Camera | None = None,
     image_noise: float = 1.0,
-    motion: RigidBodyMotion = _OVERHEAD,
-    seed: Any = 0,
+    motion: pj.RigidBodyMotion = _OVERHEAD,
+    seed: int | np.random.Generator | None = 0,
 ) -> dict[str, NDArray]:
     """Flights that each last at least half the recording. `np.savez` stores them for the command.
 
@@ -35,8 +30,8 @@ def simulate_flights(
     absent, and `types`.
     """
     rng = np.random.default_rng(seed)
-    array = array or SensorArray.cross()
-    track = Track(steps, motion, dt_s)
+    array = array or pj.SensorArray.cross()
+    track = pj.Track(steps, motion, dt_s)
     marks = {
         "first": rng.integers(0, steps // 4 + 1, targets),
         "last": steps - 1 - rng.integers(0, steps // 4 + 1, targets),
@@ -45,7 +40,7 @@ def simulate_flights(
     states = track.states(marks)
     directions = track.directions(marks)
     present = track.present(marks)
-    y = array.simulate(directions, present * 10 ** (snr_db / 10), snapshots, seed=rng)
+    y = array.simulate(directions, np.where(present, 10 ** (snr_db / 10), 0), snapshots, seed=rng)
     recording = {"y": y[:, 0] if y.shape[1] == 1 else y, "element_xy": array.elements, "wavelengths": array.wavelengths}
     recording |= {"dt_s": np.array(dt_s), "states": states, "uv": np.where(present[..., None], directions, np.nan)}
     if camera is not None:

@@ -8,13 +8,13 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
-from pmjump.distributions.tracks.motions import RigidBodyMotion
-from pmjump.distributions.tracks.track import Track
+import pmjump as pj
+from pmjump.applications.tracks.initialise.candidates import STEPS_BEYOND_LIFE
 
 _CANDIDATE_DRAWS = 24
-_BEYOND = 12
-# A track that only passes near a listed one's continuation is second in line for it.
+# Chosen by hand, in squared beamwidths: a track that only passes near a listed one's continuation is second in line.
 _BEYOND_COST = 0.3
+_ANGLES = ("yaw", "pitch", "roll")
 
 
 @dataclass(frozen=True)
@@ -31,15 +31,14 @@ class _Scene:
 def _distance(one: _Scene, other: _Scene) -> float:
     """Between two scenes, counting a step that a track has alone as a beamwidth's error."""
     squares = np.minimum(np.square(one.places[:, None] - other.places).sum(axis=-1), 1)
-    savings = ((1 - squares) * one.present[:, None] * other.present).sum(axis=-1)
+    savings = np.where(one.present[:, None] & other.present, 1 - squares, 0).sum(axis=-1)
     return (one.present.sum() + other.present.sum()) / 2 - savings[linear_sum_assignment(-savings)].sum()
 
 
 def _matches(reference: _Scene, scene: _Scene, near: NDArray) -> Iterator[tuple[int, int, int]]:
     """Step by step, so that draws which swap two tails still agree on where the targets were."""
-    costs = (
-        np.square(reference.places[:, None] - scene.places).sum(axis=-1) + _BEYOND_COST * ~reference.present[:, None]
-    )
+    costs = np.square(reference.places[:, None] - scene.places).sum(axis=-1)
+    costs += np.where(reference.present[:, None], 0, _BEYOND_COST)
     costs = np.where(near[:, None] & scene.present, np.minimum(costs, 1), 1)
     for step in np.flatnonzero((costs < 1).any(axis=(0, 1))):
         for listed, own in zip(*linear_sum_assignment(costs[..., step]), strict=True):
@@ -48,7 +47,7 @@ def _matches(reference: _Scene, scene: _Scene, near: NDArray) -> Iterator[tuple[
 
 
 def list_tracks(
-    draws: Sequence[dict[str, NDArray]], track: Track, beamwidths: NDArray, types: Sequence[str]
+    draws: Sequence[dict[str, NDArray]], track: pj.Track, beamwidths: NDArray, types: Sequence[str]
 ) -> pd.DataFrame:
     """A row for each step at which a track is more likely present than not. The most typical draw names the tracks."""
     scenes = []
@@ -57,30 +56,24 @@ def list_tracks(
         scenes.append(_Scene(marks, track.states(marks), directions, track.present(marks), directions / beamwidths))
     some = scenes[:: max(1, len(scenes) // _CANDIDATE_DRAWS)]
     reference = min(some, key=lambda one: sum(_distance(one, other) for other in some))
-    near = track.present(
-        reference.marks | {"first": reference.marks["first"] - _BEYOND, "last": reference.marks["last"] + _BEYOND}
-    )
-    is_rigid = isinstance(track.motion, RigidBodyMotion)
-    rows = [
-        (
-            listed,
-            step,
-            *s.directions[own, step],
-            s.marks["snr_db"][own],
-            s.marks["type"][own] if types[1:] else 0,
-            *s.states[own, step, 3:],
-        )
-        for s in scenes
-        for listed, step, own in _matches(reference, s, near)
-    ]
-    angles = ["yaw", "pitch", "roll"] * is_rigid
-    seen = pd.DataFrame(
-        np.reshape(rows, (-1, 6 + len(angles))), columns=["track", "step", "u", "v", "snr_db", "type", *angles]
-    )
+    first = reference.marks["first"] - STEPS_BEYOND_LIFE
+    last = reference.marks["last"] + STEPS_BEYOND_LIFE
+    near = track.present(reference.marks | {"first": first, "last": last})
+    angles = _ANGLES if isinstance(track.motion, pj.RigidBodyMotion) else ()
+    rows = []
+    for scene in scenes:
+        kinds = scene.marks.get("type", np.zeros(len(scene.states)))
+        for listed, step, own in _matches(reference, scene, near):
+            orientation = scene.states[own, step, -len(angles) :] if angles else ()
+            rows.append(
+                (listed, step, *scene.directions[own, step], scene.marks["snr_db"][own], kinds[own], *orientation)
+            )
+    columns = ["track", "step", "u", "v", "snr_db", "type", *angles]
+    seen = pd.DataFrame(np.reshape(rows, (-1, len(columns))), columns=columns)
     return _table(seen.astype({"track": int, "step": int}), len(scenes), track.dt, angles, types)
 
 
-def _table(seen: pd.DataFrame, draws: int, dt: float, angles: list[str], types: Sequence[str]) -> pd.DataFrame:
+def _table(seen: pd.DataFrame, draws: int, dt: float, angles: Sequence[str], types: Sequence[str]) -> pd.DataFrame:
     def mean(values: pd.Series | pd.DataFrame) -> pd.Series | pd.DataFrame:
         return values.groupby([seen["track"], seen["step"]]).mean()
 

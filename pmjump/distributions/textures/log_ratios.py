@@ -17,6 +17,7 @@ _GAP_NATS = 15.0
 
 
 def require_image(image: NDArray, channels: int, name: str = "The image") -> None:
+    """Refuse what a texture of this many channels cannot read. An error calls the image `name`."""
     if image.ndim < 2 or image.shape[2:] != ((channels,) if channels > 1 else ()) or min(image.shape[:2]) < 4:
         wanted = "(rows, columns)" if channels == 1 else f"(rows, columns, {channels})"
         raise ValueError(

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+from pytensor.tensor import TensorLike, TensorVariable
 
 from pmjump.distributions.tracks.kernels.projection import Projection
 from pmjump.distributions.tracks.mesh import AIRCRAFT, Mesh
@@ -40,7 +40,7 @@ class Camera:
     """
 
     templates: Sequence[Mesh] = AIRCRAFT
-    shape: tuple[int, int] = (20, 20)
+    shape: tuple[int, ...] = (20, 20)
     pixel: float = 1.5
     aim: NDArray | None = None
     field: float = 0.05
@@ -48,31 +48,61 @@ class Camera:
     def __post_init__(self) -> None:
         if not (self.templates and 0 < self.pixel < np.inf and self.field > 0):
             raise ValueError("A camera needs one or more templates, and a positive pixel width and field.")
+        if len(names := [mesh.name for mesh in self.templates]) > len(set(names)):
+            raise ValueError(f"The types {names} need different names. Rename one.")
+        if self.aim is not None:
+            aim = np.asarray(self.aim)
+            if aim.dtype.kind not in "iuf" or aim.shape[1:] != (2,) or (np.square(aim).sum(axis=1) > 1 + 1e-6).any():
+                raise ValueError("aim must be direction cosines, as (steps, 2), with u² + v² at most 1.")
+
+    def checked(self, images: ArrayLike) -> NDArray:
+        """Its frames, as floats of shape (steps, rows, columns)."""
+        frames = np.asarray(images)
+        if frames.dtype.kind not in "iuf" or frames.ndim != 3 or frames.shape[1:] != tuple(self.shape):
+            raise ValueError(
+                f"The images must be real, of shape (steps, rows, columns) with frames of {self.shape}, "
+                f"not {frames.shape}."
+            )
+        if not np.isfinite(frames).all():
+            raise ValueError("The images hold NaN or infinity.")
+        return frames.astype(float)
 
     @cached_property
     def clouds(self) -> NDArray:
         """(types, points, 4): places on each surface and the area that each stands for, in pixels."""
-        largest = max(mesh.cloud(1)[0, 3] for mesh in self.templates) / self.pixel**2
+        largest = max(mesh.area for mesh in self.templates) / self.pixel**2
         points = int(np.clip(_POINTS_PER_PIXEL * largest, _FEWEST_POINTS, _MOST_POINTS))
         return np.array([mesh.cloud(points) for mesh in self.templates]) / self.pixel ** np.array([1, 1, 1, 2])
 
-    def images(self, states: Any, present: Any, types: Any) -> Any:
+    def images(self, states: TensorLike, present: TensorLike, types: TensorLike) -> TensorVariable:
         """The graph of the frames, as (steps, rows, columns), for rigid states of shape (targets, steps, 6)."""
         states = pt.as_tensor(states)
         present = pt.as_tensor(present)
         distance = pt.sqrt((states[..., :3] ** 2).sum(axis=-1))
         u, v, w = (states[..., axis] / distance for axis in range(3))
-        frame = [-u * v / (1 + w), 1 - v * v / (1 + w), -v], [1 - u * u / (1 + w), -u * v / (1 + w), -u]
+        down_rows = [-u * v / (1 + w), 1 - v * v / (1 + w), -v]
+        along_columns = [1 - u * u / (1 + w), -u * v / (1 + w), -u]
         axes = body_axes(states[..., 3:])
-        views = [sum(a * b for a, b in zip(side, axis, strict=True)) for side in frame for axis in axes]
+        views = [
+            sum(a * b for a, b in zip(side, axis, strict=True)) for side in (down_rows, along_columns) for axis in axes
+        ]
         if self.aim is not None:
             aim = pytensor.shared(np.asarray(self.aim, float))
-            present = present * ((u - aim[:, 0]) ** 2 + (v - aim[:, 1]) ** 2 < self.field**2)
+            aim_u = aim[:, 0]
+            aim_v = aim[:, 1]
+            present = pt.where((u - aim_u) ** 2 + (v - aim_v) ** 2 < self.field**2, present, 0)
         shape = pt.concatenate([states.shape[1:2], pytensor.shared(np.array(self.shape))])
         areas = Projection()(pytensor.shared(self.clouds), types, pt.stack(views, axis=-1), present, shape)
         return 1 - pt.exp(-areas)
 
-    def simulate(self, states: NDArray, present: NDArray, types: NDArray, noise: float, seed: Any = None) -> NDArray:
+    def simulate(
+        self,
+        states: NDArray,
+        present: NDArray,
+        types: NDArray,
+        noise: float,
+        seed: int | np.random.Generator | None = None,
+    ) -> NDArray:
         """Noisy frames. The arguments are those of `OpticalImages`."""
         [clean] = evaluate([self.images(states, present, types)])
         return clean + np.random.default_rng(seed).normal(0, noise, clean.shape)
@@ -90,23 +120,21 @@ class OpticalImages:
     """
 
     def __new__(
-        cls, name: str, camera: Camera, states: Any, present: Any, types: Any, noise: Any, observed: Any = None
-    ) -> Any:
+        cls,
+        name: str,
+        camera: Camera,
+        states: TensorLike,
+        present: TensorLike,
+        types: TensorLike,
+        noise: TensorLike,
+        observed: ArrayLike | None = None,
+    ) -> TensorVariable:
         if observed is not None:
-            observed = pytensor.shared(checked_frames(observed, camera.shape))
+            observed = pytensor.shared(camera.checked(observed))
         return pm.Normal(name, camera.images(states, present, types), noise, observed=observed)
 
     @staticmethod
-    def dist(camera: Camera, states: Any, present: Any, types: Any, noise: Any) -> Any:
+    def dist(
+        camera: Camera, states: TensorLike, present: TensorLike, types: TensorLike, noise: TensorLike
+    ) -> TensorVariable:
         return pm.Normal.dist(camera.images(states, present, types), noise)
-
-
-def checked_frames(images: Any, shape: tuple[int, ...]) -> NDArray:
-    images = np.asarray(images)
-    if images.dtype.kind not in "iuf" or images.ndim != 3 or images.shape[1:] != tuple(shape):
-        raise ValueError(
-            f"The images must be real, of shape (steps, rows, columns) with frames of {shape}, not {images.shape}."
-        )
-    if not np.isfinite(images).all():
-        raise ValueError("The images hold NaN or infinity.")
-    return images.astype(float)

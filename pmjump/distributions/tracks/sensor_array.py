@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -11,9 +11,10 @@ import pytensor.tensor as pt
 from numpy.typing import ArrayLike, NDArray
 from pymc.logprob.abstract import _logprob
 from pytensor.graph.basic import Variable
+from pytensor.tensor import TensorLike
 
 from pmjump.distributions.scene.python_rv import PythonRV
-from pmjump.distributions.tracks.kernels.snapshots import Evidence, steering
+from pmjump.distributions.tracks.kernels.snapshots import Evidence, evidence, evidence_pullback, steering
 
 MOST_VALUES = 2**25
 
@@ -33,6 +34,8 @@ class SensorArray:
 
     def __init__(self, elements: ArrayLike, wavelengths: ArrayLike = 1.0, *, near_field: bool = False) -> None:
         points = np.asarray(elements)
+        if np.asarray(wavelengths).dtype.kind not in "iuf" or not np.size(wavelengths):
+            raise ValueError(f"The wavelengths must be one or more real numbers, not {wavelengths!r}.")
         self.wavelengths = np.ravel(np.asarray(wavelengths, dtype=float))
         if points.dtype.kind not in "iuf" or points.ndim not in (1, 2) or points.shape[1:] > (3,) or len(points) < 2:
             raise ValueError(f"The elements' positions must be real, of shape (elements, axes), not {points.shape}.")
@@ -61,7 +64,12 @@ class SensorArray:
         return (parts[:, :, 0] + 1j * parts[:, :, 1]).reshape(*points.shape[:-1], len(self.waves), len(self.elements))
 
     def simulate(
-        self, positions: ArrayLike, snr: ArrayLike, snapshots: int = 4, noise: Any = 1.0, seed: Any = None
+        self,
+        positions: ArrayLike,
+        snr: ArrayLike,
+        snapshots: int = 4,
+        noise: ArrayLike = 1.0,
+        seed: int | np.random.Generator | None = None,
     ) -> NDArray:
         """Complex snapshots, as (steps, frequencies, snapshots, elements), from what `ArraySnapshots` takes."""
         rng = np.random.default_rng(seed)
@@ -76,7 +84,7 @@ class SensorArray:
         clean = np.einsum("ktfl,ktfp->tflp", signals, heard)
         return (clean + circular(*clean.shape)) * np.sqrt(np.reshape(noise, (-1, 1, 1)))
 
-    def noise_floor(self, power: Any, dynamic_range_db: float) -> Any:
+    def noise_floor(self, power: TensorLike, dynamic_range_db: float) -> TensorLike:
         """The noise that hides sources more than `dynamic_range_db` below the signals' total `power` at an element.
 
         Errors of calibration, and echoes, look like such sources. With this much noise they are not counted.
@@ -93,9 +101,8 @@ class SensorArray:
             )
         full = y[:, None] if y.ndim == 3 and frequencies == 1 else y
         if full.ndim != 4 or full.shape[1::2] != (frequencies, len(self.elements)):
-            wanted = (
-                f"(steps, {f'{frequencies} frequencies, ' * (frequencies > 1)}snapshots, {len(self.elements)} elements)"
-            )
+            leading = "steps" if frequencies == 1 else f"steps, {frequencies} frequencies"
+            wanted = f"({leading}, snapshots, {len(self.elements)} elements)"
             raise ValueError(f"The snapshots have shape {y.shape}, but this array needs {wanted}.")
         if y.size > MOST_VALUES:
             raise ValueError(
@@ -108,6 +115,37 @@ class SensorArray:
 
 def as_parts(y: NDArray) -> NDArray:
     return np.stack([y.real, y.imag], axis=-2, dtype=float)
+
+
+class SourceGradients(NamedTuple):
+    positions: NDArray
+    snr: NDArray
+    noise: NDArray
+
+
+class SnapshotLikelihood:
+    """The density of `ArraySnapshots` on plain arrays, for a search. `y` is as `SensorArray.checked` returns it.
+
+    Attributes
+    ----------
+    energies, samples
+        At each frequency, the sum of |y|², and the number of its terms.
+    """
+
+    def __init__(self, array: SensorArray, y: NDArray) -> None:
+        parts = as_parts(y)
+        self._recording = (parts, np.ascontiguousarray(array.elements.T), array.waves)
+        self.energies = np.square(parts).sum(axis=(0, 2, 3, 4))
+        self.samples = y[:, 0].size
+        self.steps = len(y)
+
+    def log_ratios(self, positions: NDArray, snr: NDArray, noise: NDArray) -> NDArray:
+        """At each step, the log likelihood ratio of these sources against noise alone."""
+        return evidence(*self._recording, positions, snr, noise)
+
+    def gradients(self, positions: NDArray, snr: NDArray, noise: NDArray) -> SourceGradients:
+        """Of the sum of `log_ratios`."""
+        return SourceGradients(*evidence_pullback(*self._recording, positions, snr, noise, np.ones(self.steps)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,7 +191,9 @@ class ArraySnapshots(pm.Distribution):
 
     rv_type = SnapshotsRV
 
-    def __new__(cls, name: str, array: SensorArray, *args: Any, observed: Any = None, **kwargs: Any) -> Any:
+    def __new__(
+        cls, name: str, array: SensorArray, *args: Any, observed: ArrayLike | None = None, **kwargs: Any
+    ) -> Variable:
         if observed is None:
             return pm.modelcontext(None).register_rv(cls.dist(array, *args, **kwargs), name)
         parts = as_parts(array.checked(observed))
@@ -161,7 +201,14 @@ class ArraySnapshots(pm.Distribution):
         return pm.modelcontext(None).register_rv(rv, name, observed=pytensor.shared(parts))
 
     @classmethod
-    def dist(cls, array: SensorArray, positions: Any, snr: Any, noise: Any = 1.0, snapshots: Any = 4) -> Variable:
+    def dist(
+        cls,
+        array: SensorArray,
+        positions: TensorLike,
+        snr: TensorLike,
+        noise: TensorLike = 1.0,
+        snapshots: TensorLike = 4,
+    ) -> Variable:
         positions, snr = (pt.as_tensor(x).astype("float64") for x in (positions, snr))
         if (positions.ndim, snr.ndim) != (3, 2):
             raise ValueError("positions must be (sources, steps, axes), and snr (sources, steps).")

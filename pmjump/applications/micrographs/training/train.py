@@ -19,7 +19,7 @@ from pmjump.applications.micrographs.training.temperature import WeightSearch
 from pmjump.applications.running.progress import Progress, silent
 from pmjump.distributions.curves.template import trace_labels
 from pmjump.distributions.textures.network import DEFAULT_STEPS, NetworkTraining
-from pmjump.io.record import checkpoint_for
+from pmjump.io.checkpoint import checkpoint_for
 
 _HELD_BACK = 0.3
 # The share of its steps that the network takes before it sees the held-back tiles.

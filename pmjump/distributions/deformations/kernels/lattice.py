@@ -83,12 +83,18 @@ class Lattice:
 
 
 def reduced(image: NDArray, shape: tuple[int, ...]) -> NDArray:
-    """`image` is (channels, *grid)."""
+    """An image of shape (channels, *grid), blurred and sampled on a coarser lattice with the same corners."""
     if image.shape[1:] == shape:
         return image.astype(np.float32, copy=False)
     lengths = zip(shape, image.shape[1:], strict=True)
     return separable(image, [averaging(few, many, _BLUR * many / few if few < many else 0.01) for few, many in lengths])
 
 
+def local_means(field: NDArray, width: float) -> NDArray:
+    """Of a field of shape (channels, *grid), in Gaussian windows whose standard deviation is `width` pixels."""
+    return separable(field, [averaging(length, length, width) for length in field.shape[1:]])
+
+
 def enlarged(field: NDArray, shape: tuple[int, ...]) -> NDArray:
+    """A field of shape (channels, *grid), interpolated onto a finer lattice with the same corners."""
     return separable(field, [interpolation(many, few) for many, few in zip(shape, field.shape[1:], strict=True)])

@@ -82,6 +82,7 @@ def _add(total: NDArray, term: NDArray) -> None:
 
 @kernel
 def interpolate(field: NDArray, positions: NDArray) -> NDArray:
+    """A field of shape (channels, *grid), read linearly at indices of shape (axes, *any grid). Both are float32."""
     values = _rows(field).ravel()
     points = _rows(positions)
     stride = uint64(field.shape[-1])

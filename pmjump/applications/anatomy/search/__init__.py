@@ -1,0 +1,1 @@
+"""The best estimate of the map."""

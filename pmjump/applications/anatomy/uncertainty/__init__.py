@@ -1,0 +1,1 @@
+"""Error bars about the best estimate."""

@@ -1,0 +1,1 @@
+"""The search for tracks from which the chains start."""
