@@ -9,26 +9,35 @@ import jax.numpy as jnp
 import numpy as np
 import pytensor
 from numpy.typing import NDArray
-from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.compile import Function, SharedVariable
 from pytensor.graph import Apply, FunctionGraph, Op
 from pytensor.graph.basic import Variable
 
 from pmjump.ops.graphs import substitute
 from pmjump.ops.jax_linker import jax_funcify
 
+type JaxFunction = Callable[..., Any]
 
-def lowers(op: type) -> Callable[[Any], Any]:
+
+def lowers(op: type[Op]) -> Callable[[JaxFunction], JaxFunction]:
     """Decorates the JAX function that computes what `op` does."""
 
-    def register(function: Any) -> Any:
+    def register(function: JaxFunction) -> JaxFunction:
         jax_funcify.register(op)(lambda op, **kwargs: function)
         return function
 
     return register
 
 
-def pullback(function: Any, position: int) -> Any:
-    return lambda *inputs: jax.vjp(function, *inputs[:-1])[1](inputs[-1])[position]
+def pullback(function: JaxFunction, position: int) -> JaxFunction:
+    """From the inputs of `function` and then a cotangent, the vector-Jacobian product for the input at `position`."""
+
+    def product(*arguments: jax.Array) -> jax.Array:
+        *inputs, cotangent = arguments
+        _, products = jax.vjp(function, *inputs)
+        return products(cotangent)[position]
+
+    return product
 
 
 class OnHost(Op):
@@ -40,13 +49,13 @@ class OnHost(Op):
         self.data = [variable if isinstance(variable, SharedVariable) else None for variable in inputs]
 
     @cached_property
-    def function(self) -> Any:
+    def function(self) -> Function:
         return pytensor.function(self.inputs, self.outputs, mode="NUMBA", on_unused_input="ignore")
 
     def make_node(self, *inputs: Variable) -> Apply:
         return Apply(self, list(inputs), [output.type() for output in self.outputs])
 
-    def perform(self, node: Apply, inputs: list[Any], outputs: list[list[Any]]) -> None:
+    def perform(self, node: Apply, inputs: list[NDArray], outputs: list[list[NDArray]]) -> None:
         for storage, result in zip(outputs, self.function(*inputs), strict=True):
             storage[0] = result
 

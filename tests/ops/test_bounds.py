@@ -8,6 +8,8 @@ import pytest
 from pytensor.graph.replace import vectorize_graph
 
 import pmjump as pj
+from pmjump.distributions.deformations.kernels.resampling import interpolate
+from pmjump.distributions.tracks.kernels.snapshots import steering
 from pmjump.ops.graphs import INTERPRETED
 from pmjump.ops.objects import OccupiedRows
 
@@ -64,3 +66,21 @@ def test_a_pulse_stamped_past_the_end_stops_the_loop(capfd):
         with pytest.raises(IndexError, match="narrow the prior, pad the array"):
             list(pj.JumpDiffusion().iterate(model.initial_point(), tune=50, draws=50, seed=0))
     assert "Exception ignored" not in capfd.readouterr().err
+
+
+SQUARE = np.array([[0.0, 0], [0, 1], [1, 1], [1, 0]])
+FIELD = np.zeros((1, 4, 4), np.float32)
+ELEMENTS = np.zeros((2, 5))
+MISFITS = {
+    "outline of one column": lambda: pj.overlap_area(SQUARE, SQUARE[:, :1].copy()).eval(mode=INTERPRETED),
+    "outline of no vertices": lambda: pj.region_integral(SQUARE[:0], np.ones((3, 3))).eval(mode=INTERPRETED),
+    "positions of one axis": lambda: interpolate(FIELD, FIELD),
+    "field of one row": lambda: interpolate(FIELD[:, :1].copy(), np.zeros((2, 4, 4), np.float32)),
+    "sources of one axis": lambda: steering(ELEMENTS, np.zeros((3, 1)), 1.0),
+}
+
+
+@pytest.mark.parametrize("name", MISFITS)
+def test_a_kernel_refuses_shapes_with_which_it_would_leave_its_arrays(name):
+    with pytest.raises(ValueError, match=r"must have|needs"):
+        MISFITS[name]()

@@ -2,20 +2,27 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Literal
 
 import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import NDArray
+from pytensor.tensor import TensorLike, TensorVariable
 
 from pmjump.distributions.deformations.grid import Level
-from pmjump.distributions.deformations.groups import Action, action_of
+from pmjump.distributions.deformations.groups import Action, Calibration, action_of
 from pmjump.distributions.deformations.kernels.lattice import Lattice, interpolation, reduced
 from pmjump.distributions.deformations.kernels.resampling import resample, twice
 from pmjump.distributions.deformations.kernels.separable import separable
 
 # A flow is 2 ** _SQUARINGS Euler steps.
 _SQUARINGS = 4
+# Chosen by hand. A template up to this much finer than the pixels is kept, since reducing it blurs more than it saves.
+_FINEST_KEPT = 1.3
+
+type Direction = Literal[1, -1]
+# x -> matrix x + offset, where None is the identity matrix.
+type AffineMap = tuple[TensorVariable | None, TensorVariable]
 
 
 def _node_indices(level: Level) -> NDArray:
@@ -43,11 +50,10 @@ def _template_shape(level: Level, template: NDArray, placement: NDArray) -> tupl
     if min(template.shape[1:]) < 2:
         raise ValueError(f"The template needs at least 2 pixels along each axis, not the shape {template.shape[1:]}.")
     spacing = np.linalg.norm(np.linalg.inv(placement[:, :-1]), axis=0)
-    # Slightly finer templates are kept as they are, since reducing them would blur more than it saves.
     step = min(level.pixels.spacing)
-    return (
-        template.shape[1:] if step < 1.3 * spacing.min() else Lattice.of(template.shape[1:], spacing).spaced(step).shape
-    )
+    if step < _FINEST_KEPT * spacing.min():
+        return template.shape[1:]
+    return Lattice.of(template.shape[1:], spacing).spaced(step).shape
 
 
 def _reduced_template(level: Level, template: NDArray, placement: NDArray) -> NDArray:
@@ -73,20 +79,21 @@ class Deformation:
     >>> pj.GaussianSensor("patient", grid, deformation.warp(template), sigma=0.05, observed=patient)
     """
 
-    def __init__(self, *groups: Any) -> None:
-        self.groups: list[tuple[Action, Any]] = []
+    def __init__(self, *groups: TensorVariable) -> None:
+        self.groups: list[tuple[Action, TensorVariable]] = []
         for group in groups:
             if (action := action_of(group)) is None:
                 raise TypeError(f"{group} is not a group. Pass variables such as pj.Translation(...) or pj.Local(...).")
             self.groups.append((action, group))
-        if len({action.grid for action, _ in self.groups}) != 1:
+        grids = {action.grid for action, _ in self.groups}
+        if len(grids) != 1:
             raise ValueError("A deformation needs one or more groups, all made on the same pj.Grid.")
-        self.grid = self.groups[0][0].grid
+        [self.grid] = grids
         self._indices = self.grid.derive(_node_indices, self.grid.ndim + 1)
         self._spacing = self.grid.column(self.grid.derive(_node_spacing, 1))
-        self._flows: dict[tuple[Any, int], Any] = {}
+        self._flows: dict[tuple[TensorVariable, Direction], TensorVariable] = {}
 
-    def _flow(self, action: Action, value: Any, direction: int) -> Any:
+    def _flow(self, action: Action, value: TensorVariable, direction: Direction) -> TensorVariable:
         """The displacement at the nodes, in nodes, by scaling and squaring."""
         if (value, direction) not in self._flows and action.velocity:
             shift = action.velocity(value) * (np.float32(direction / 2**_SQUARINGS) / self._spacing)
@@ -95,17 +102,21 @@ class Deformation:
             self._flows[value, direction] = shift
         return self._flows[value, direction]
 
-    def _carry(self, points: Any, direction: int, placement: Any = None) -> Any:
+    def _carry(
+        self, points: TensorVariable | None, direction: Direction, placement: TensorVariable | None = None
+    ) -> TensorVariable:
         """`points` is a field of them, or None for the nodes. Affine maps in a row cost one pass together."""
         ndim = self.grid.ndim
         centre = self.grid.derive(_centre, 1, dtype="float64")
-        pending: list[tuple[Any, Any]] = []
+        pending: list[AffineMap] = []
         for action, value in self.groups[::-direction]:
             if action.affine:
                 matrix, shift = action.affine(value)
-                if direction < 0:
-                    matrix, shift = (None, -shift) if matrix is None else (pt.linalg.inv(matrix), None)
-                pending.append((matrix, shift if matrix is None else centre - pt.dot(matrix, centre)))
+                if shift is not None:
+                    pending.append((None, shift if direction > 0 else -shift))
+                else:
+                    matrix = matrix if direction > 0 else pt.linalg.inv(matrix)
+                    pending.append((matrix, centre - pt.dot(matrix, centre)))
             elif action.velocity:
                 flow = self._flow(action, value, direction)
                 if points is None and not pending:
@@ -118,41 +129,43 @@ class Deformation:
             pending.append((placement[:, :ndim], placement[:, ndim]))
         return self._apply(pending, points)
 
-    def _apply(self, maps: Sequence[tuple[Any, Any]], points: Any) -> Any:
+    def _apply(self, maps: Sequence[AffineMap], points: TensorVariable | None) -> TensorVariable:
         points = self._indices * self._spacing if points is None else points
         if not maps:
             return points
         total = pt.eye(self.grid.ndim)
         offset = pt.zeros(self.grid.ndim)
         for matrix, shift in maps:
-            total, offset = (total, offset) if matrix is None else (pt.dot(matrix, total), pt.dot(matrix, offset))
+            if matrix is not None:
+                total = pt.dot(matrix, total)
+                offset = pt.dot(matrix, offset)
             offset = offset + shift
         terms = (self.grid.column(total[:, axis]) * points[axis] for axis in range(self.grid.ndim))
         return pt.add(self.grid.column(offset), *terms)
 
-    def _at(self, points: Any, direction: int) -> Any:
+    def _at(self, points: TensorLike, direction: Direction) -> TensorVariable:
         field = pt.shape_padright(pt.as_tensor(points).T.astype("float32"), self.grid.ndim - 1)
         return self._carry(field, direction)[(slice(None), slice(None), *[0] * (self.grid.ndim - 1))].T
 
-    def __call__(self, points: Any) -> Any:
+    def __call__(self, points: TensorLike) -> TensorVariable:
         """φ at `points`, of shape (points, axes). Matched landmarks are normal observations of this."""
         return self._at(points, 1)
 
-    def inverse(self, points: Any) -> Any:
+    def inverse(self, points: TensorLike) -> TensorVariable:
         """The patient's points that match the template's `points`, by the reverse flow."""
         return self._at(points, -1)
 
     @cached_property
-    def nodes(self) -> Any:
+    def nodes(self) -> TensorVariable:
         """φ at the nodes of the flow, of shape (axes, *nodes). Between them it is linear."""
         return self._carry(None, 1)
 
     @property
-    def positions(self) -> Any:
+    def positions(self) -> TensorVariable:
         """φ at every pixel, of shape (axes, *grid)."""
         return separable(self.nodes, self.grid.per_axis(_to_pixels))
 
-    def warp(self, template: Any, placement: Any = None) -> Any:
+    def warp(self, template: TensorLike, placement: TensorLike | None = None) -> TensorVariable:
         """The template read at φ(x) for every pixel x, by linear interpolation, and calibrated.
 
         Parameters
@@ -171,5 +184,5 @@ class Deformation:
         warped = resample(seen, separable(indices, grid.per_axis(_to_pixels)))
         for action, value in self.groups:
             if not (action.affine or action.velocity):
-                warped = warped * grid.column(1 + value[0]) + grid.column(value[1])
+                warped = warped * grid.column(1 + value[Calibration.GAIN]) + grid.column(value[Calibration.OFFSET])
         return warped if pt.as_tensor(template).ndim > grid.ndim else warped[0]

@@ -4,29 +4,31 @@ The papers add the field itself to x, which can fold. Its flow agrees with that 
 diffeomorphism for any. `sigma` is a length, in the grid's unit, and may be another variable of the model.
 """
 
-from typing import Any
-
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
+from pytensor.tensor import TensorLike, TensorVariable
 
 from pmjump.distributions.deformations.grid import Grid, Level
 from pmjump.distributions.deformations.groups import Action, group_variable, require_positive_sigma
-from pmjump.distributions.deformations.kernels.lattice import wave_heights, waves
+from pmjump.distributions.deformations.kernels.lattice import fourier_amplitudes, fourier_basis
 from pmjump.distributions.deformations.kernels.separable import separable
+
+# As a share of the image's side; chosen by hand.
+_DEFAULT_REACH = 1 / 8
 
 
 def _cosines(level: Level, axis: int) -> NDArray:
-    return waves(level.nodes.shape[axis], level.full.shape[axis], False)
+    return fourier_basis(level.nodes.shape[axis], level.full.shape[axis], odd=False)
 
 
 def _sines(level: Level, axis: int) -> NDArray:
-    return waves(level.nodes.shape[axis], level.full.shape[axis], True)
+    return fourier_basis(level.nodes.shape[axis], level.full.shape[axis], odd=True)
 
 
 def _reach(level: Level, reach: float) -> float:
-    return reach or float(level.full.extent.mean()) / 8
+    return reach or float(level.full.extent.mean()) * _DEFAULT_REACH
 
 
 def _eigenvalues(level: Level, reach: float) -> NDArray:
@@ -35,7 +37,8 @@ def _eigenvalues(level: Level, reach: float) -> NDArray:
     return squares + np.float32(_reach(level, reach) ** -2)
 
 
-def _active(level: Level, modes: NDArray) -> NDArray:
+def _resolved(level: Level, modes: NDArray) -> NDArray:
+    """The modes that the nodes of this level can hold."""
     return modes[(slice(None),) * (modes.ndim - len(level.nodes.shape)) + tuple(map(slice, level.nodes.shape))]
 
 
@@ -43,11 +46,13 @@ def _spectrum(level: Level, reach: float, power: float, smoothing: float) -> NDA
     """The modes' standard deviations, for a velocity of mean square 1 on each axis."""
     eigenvalues = _eigenvalues(level, float(reach))
     variances = 1 / (eigenvalues ** float(power) * (1 + float(smoothing) ** 2 * eigenvalues))
-    deviations = np.sqrt(_active(level, variances) / variances.sum())
+    deviations = np.sqrt(_resolved(level, variances) / variances.sum())
     return np.broadcast_to(deviations, (deviations.ndim, *deviations.shape))
 
 
-def _spectral_variable(action: Action, sigma: Any, reach: Any, power: Any, smoothing: Any) -> Any:
+def _spectral_variable(
+    action: Action, sigma: TensorLike, reach: TensorLike | None, power: TensorLike, smoothing: TensorLike
+) -> TensorVariable:
     require_positive_sigma(action, sigma)
     shape = (pt.as_tensor(0.0 if x is None else x, dtype="float64") for x in (reach, power, smoothing))
     spectrum = action.grid.derive(_spectrum, action.grid.ndim + 1, *shape, dtype="float64")
@@ -75,7 +80,14 @@ class LaplacianField(pm.Continuous):
     """
 
     @classmethod
-    def dist(cls, grid: Grid, sigma: Any, reach: Any = None, power: Any = 1.0, smoothing: Any = 0.0) -> Any:
+    def dist(
+        cls,
+        grid: Grid,
+        sigma: TensorLike,
+        reach: TensorLike | None = None,
+        power: TensorLike = 1.0,
+        smoothing: TensorLike = 0.0,
+    ) -> TensorVariable:
         return _spectral_variable(_cosine_action("LaplacianField", grid), sigma, reach, power, smoothing)
 
 
@@ -86,7 +98,7 @@ class Local(pm.Continuous):
     """
 
     @classmethod
-    def dist(cls, grid: Grid, sigma: Any, reach: Any = None) -> Any:
+    def dist(cls, grid: Grid, sigma: TensorLike, reach: TensorLike | None = None) -> TensorVariable:
         return _spectral_variable(_cosine_action("Local", grid), sigma, reach, 2.0, 0.0)
 
 
@@ -112,13 +124,20 @@ class Elastic(pm.Continuous):
     """
 
     @classmethod
-    def dist(cls, grid: Grid, sigma: Any, lame_ratio: Any = 1.0, reach: Any = None, smoothing: Any = 0.0) -> Any:
+    def dist(
+        cls,
+        grid: Grid,
+        sigma: TensorLike,
+        lame_ratio: TensorLike = 1.0,
+        reach: TensorLike | None = None,
+        smoothing: TensorLike = 0.0,
+    ) -> TensorVariable:
         if isinstance(lame_ratio, int | float) and not lame_ratio > -2:
             raise ValueError(f"lame_ratio must be above -2, or compression costs nothing; it is {lame_ratio}.")
         if pm.pytensorf.rvs_in_graph([pt.as_tensor(lame_ratio)]):
             raise ValueError("lame_ratio must be a number or data. Only sigma can be inferred.")
 
-        def velocity(t: Any) -> Any:
+        def velocity(t: TensorVariable) -> TensorVariable:
             along = grid.derive(_directions, grid.ndim + 1)
             t = t + ((lame_ratio + 2.0) ** -0.5 - 1) * along * (along * t).sum(axis=0)
             cosines = grid.per_axis(_cosines)
@@ -129,7 +148,7 @@ class Elastic(pm.Continuous):
         return _spectral_variable(Action("Elastic", grid, velocity=velocity), sigma, reach, 1.0, smoothing)
 
 
-def _basis_action(name: str, grid: Grid, basis: Any) -> Action:
+def _basis_action(name: str, grid: Grid, basis: TensorVariable) -> Action:
     return Action(name, grid, velocity=lambda t: pt.tensordot(t.T.astype("float32"), basis, axes=1))
 
 
@@ -144,7 +163,7 @@ class Bend(pm.Continuous):
     """
 
     @classmethod
-    def dist(cls, grid: Grid, sigma: Any) -> Any:
+    def dist(cls, grid: Grid, sigma: TensorLike) -> TensorVariable:
         action = _basis_action("Bend", grid, grid.derive(_parabolas, grid.ndim + 1))
         return group_variable(action, 0.0, sigma, (grid.ndim, grid.ndim))
 
@@ -154,10 +173,10 @@ def _greens_functions(level: Level, points: NDArray, reach: float) -> NDArray:
     for axis, count in enumerate(level.finest.nodes.shape):
         phases = np.pi * (points[:, axis] / level.full.spacing[axis] + 0.5) / level.full.shape[axis]
         others = tuple(other for other in range(1, impulses.ndim) if other != axis + 1)
-        impulses *= np.expand_dims(np.cos(np.outer(phases, np.arange(count))) * wave_heights(count), others)
+        impulses *= np.expand_dims(np.cos(np.outer(phases, np.arange(count))) * fourier_amplitudes(count), others)
     modes = impulses / _eigenvalues(level, float(reach))
     modes /= (modes * impulses).sum(axis=tuple(range(1, modes.ndim)), keepdims=True)
-    return separable(_active(level, modes), [_cosines(level, axis) for axis in range(modes.ndim - 1)])
+    return separable(_resolved(level, modes), [_cosines(level, axis) for axis in range(modes.ndim - 1)])
 
 
 class Landmark(pm.Continuous):
@@ -176,7 +195,7 @@ class Landmark(pm.Continuous):
     """
 
     @classmethod
-    def dist(cls, grid: Grid, points: Any, sigma: Any, reach: float | None = None) -> Any:
+    def dist(cls, grid: Grid, points: TensorLike, sigma: TensorLike, reach: float | None = None) -> TensorVariable:
         points = np.asarray(points, dtype=float)
         if points.ndim != 2 or points.shape[1] != grid.ndim or not len(points) or not np.isfinite(points).all():
             raise ValueError(f"points must be finite and of shape (landmarks, {grid.ndim}), not {points.shape}.")

@@ -7,22 +7,26 @@ data, not variables.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pymc.logprob.abstract import _logprob
+from pytensor.tensor import TensorLike, TensorVariable
 from pytensor.tensor.random.basic import NormalRV, PoissonRV
 
 from pmjump.distributions.deformations.grid import Grid, Level
 from pmjump.distributions.deformations.kernels.lattice import averaging, reduced
 from pmjump.distributions.deformations.kernels.separable import separable
 
-# A coarse image says less about fine errors: its evidence is divided by this power of the scale.
+# Both chosen by hand.
+# A coarse image says less about fine errors: its log likelihood is divided by this power of the scale.
 _COARSE_DISCOUNT = 2
+# In pixels, between the centres of a `ContrastSensor`'s windows.
 _WINDOW_STRIDE = 2
+
+type Density = Callable[..., TensorVariable]
 
 
 def _seen(level: Level, mask: NDArray) -> NDArray:
@@ -50,16 +54,16 @@ def _pixel_weight(level: Level) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class Likelihood:
     """`density(observed, seen, expected, *parameters)` is the log density of each pixel or window."""
 
     name: str
     grid: Grid
-    mask: Any
-    temperature: Any
-    density: Callable[..., Any]
+    mask: TensorVariable
+    temperature: TensorVariable
+    density: Density
 
-    def logp(self, value: Any, expected: Any, *parameters: Any) -> Any:
+    def logp(self, value: TensorVariable, expected: TensorVariable, *parameters: TensorVariable) -> TensorVariable:
         grid = self.grid
         observed = grid.derive(_observed, grid.ndim + 1, grid.with_channels(value, "The observed image"), self.mask)
         seen = pt.specify_broadcastable(grid.derive(_seen, grid.ndim + 1, self.mask), 0)
@@ -70,28 +74,43 @@ class Reading:
 
 
 class _SensorRV:
-    def __init__(self, reading: Reading, **kwargs: Any) -> None:
-        self.reading = reading
-        self._print_name = (reading.name, f"\\operatorname{{{reading.name}}}")
+    def __init__(self, likelihood: Likelihood, **kwargs: object) -> None:
+        self.likelihood = likelihood
+        self._print_name = (likelihood.name, f"\\operatorname{{{likelihood.name}}}")
         super().__init__(**kwargs)
 
 
 class _NormalSensorRV(_SensorRV, NormalRV):
-    __props__ = (*NormalRV.__props__, "reading")
+    __props__ = (*NormalRV.__props__, "likelihood")
 
 
 class _PoissonSensorRV(_SensorRV, PoissonRV):
-    __props__ = (*PoissonRV.__props__, "reading")
+    __props__ = (*PoissonRV.__props__, "likelihood")
 
 
 @_logprob.register(_NormalSensorRV)
 @_logprob.register(_PoissonSensorRV)
-def _sensor_logp(op: _SensorRV, values: list[Any], rng: Any, size: Any, *parameters: Any, **kwargs: Any) -> Any:
-    return op.reading.logp(values[0], *parameters)
+def _sensor_logp(
+    op: _SensorRV,
+    values: list[TensorVariable],
+    rng: object,
+    size: object,
+    *parameters: TensorVariable,
+    **kwargs: object,
+) -> TensorVariable:
+    [value] = values
+    return op.likelihood.logp(value, *parameters)
 
 
 class _Sensor(pm.Distribution):
-    def __new__(cls, name: str, *args: Any, observed: Any = None, mask: Any = None, **kwargs: Any) -> Any:
+    def __new__(
+        cls,
+        name: str,
+        *args: object,
+        observed: TensorLike | None = None,
+        mask: TensorLike | None = None,
+        **kwargs: object,
+    ) -> TensorVariable:
         if isinstance(observed, np.ndarray):
             is_hidden = False if mask is None or isinstance(mask, pt.TensorVariable) else ~np.asarray(mask, bool)
             if not (np.isfinite(observed) | is_hidden).all():
@@ -100,17 +119,27 @@ class _Sensor(pm.Distribution):
         return super().__new__(cls, name, *args, observed=observed, mask=mask, **kwargs)
 
     @classmethod
-    def _variable(cls, kind: Any, density: Any, grid: Grid, parameters: list[Any], mask: Any, temperature: Any) -> Any:
+    def _variable(
+        cls,
+        kind: type[_NormalSensorRV | _PoissonSensorRV],
+        density: Density,
+        grid: Grid,
+        parameters: list[TensorLike],
+        mask: TensorLike | None,
+        temperature: TensorLike,
+    ) -> TensorVariable:
         mask = pt.as_tensor(np.array(True) if mask is None else mask).astype("bool")
         temperature = pt.as_tensor(temperature)
         if pm.pytensorf.rvs_in_graph([mask, temperature]):
             raise ValueError("A sensor's mask and temperature must be data. They cannot be inferred.")
-        grid.with_channels(parameters[0], "The expected image")
-        op = kind(Reading(cls.__name__, grid, mask, temperature, density))
-        return op(*parameters, rng=pt.random.shared_rng(seed=None), return_next_rng=True)[1]
+        expected, *_ = parameters
+        grid.with_channels(expected, "The expected image")
+        op = kind(Likelihood(cls.__name__, grid, mask, temperature, density))
+        _, variable = op(*parameters, rng=pt.random.shared_rng(seed=None), return_next_rng=True)
+        return variable
 
 
-def _per_channel(grid: Grid, sigma: Any) -> Any:
+def _per_channel(grid: Grid, sigma: TensorLike) -> TensorVariable:
     sigma = pt.as_tensor(sigma)
     if sigma.ndim > 1:
         raise ValueError("A sensor's noise must be one number, or one for each channel.")
@@ -126,8 +155,18 @@ class GaussianSensor(_Sensor):
     """
 
     @classmethod
-    def dist(cls, grid: Grid, expected: Any, sigma: Any, mask: Any = None, temperature: Any = 1.0, **size: Any) -> Any:
-        def density(observed: Any, seen: Any, expected: Any, sigma: Any) -> Any:
+    def dist(
+        cls,
+        grid: Grid,
+        expected: TensorLike,
+        sigma: TensorLike,
+        mask: TensorLike | None = None,
+        temperature: TensorLike = 1.0,
+        **size: object,
+    ) -> TensorVariable:
+        def density(
+            observed: TensorVariable, seen: TensorVariable, expected: TensorVariable, sigma: TensorVariable
+        ) -> TensorVariable:
             sigma = sigma.astype("float32")
             return -seen * (((observed - expected) / sigma) ** 2 / 2 + pt.log(sigma * np.float32(np.sqrt(2 * np.pi))))
 
@@ -141,8 +180,15 @@ class PoissonSensor(_Sensor):
     """
 
     @classmethod
-    def dist(cls, grid: Grid, expected: Any, mask: Any = None, temperature: Any = 1.0, **size: Any) -> Any:
-        def density(observed: Any, seen: Any, expected: Any) -> Any:
+    def dist(
+        cls,
+        grid: Grid,
+        expected: TensorLike,
+        mask: TensorLike | None = None,
+        temperature: TensorLike = 1.0,
+        **size: object,
+    ) -> TensorVariable:
+        def density(observed: TensorVariable, seen: TensorVariable, expected: TensorVariable) -> TensorVariable:
             return seen * (observed * pt.log(expected) - expected - pt.gammaln(observed + 1))
 
         return cls._variable(_PoissonSensorRV, density, grid, [expected], mask, temperature)
@@ -165,7 +211,7 @@ class ContrastSensor(_Sensor):
         r = v_P + h - (c + h)² / (v_T + h) + offset_weight (m_P - m_T)² + floor².
 
     Windows overlap, so this is a composite likelihood, and is not normalised. Draws are N(expected, floor²). The
-    defaults suit images that run from about 0 to 1.
+    defaults were chosen by hand, and suit images that run from about 0 to 1.
 
     Parameters
     ----------
@@ -183,33 +229,36 @@ class ContrastSensor(_Sensor):
     def dist(
         cls,
         grid: Grid,
-        expected: Any,
-        window: Any = 1.3,
-        floor: Any = 0.045,
-        gain_contrast: Any = 0.04,
-        offset_weight: Any = 0.2,
-        mask: Any = None,
-        temperature: Any = 1.0,
-        **size: Any,
-    ) -> Any:
-        hold, offset_weight = (pt.as_tensor(x).astype("float32") for x in (gain_contrast**2, offset_weight))
+        expected: TensorLike,
+        window: TensorLike = 1.3,
+        floor: TensorLike = 0.045,
+        gain_contrast: TensorLike = 0.04,
+        offset_weight: TensorLike = 0.2,
+        mask: TensorLike | None = None,
+        temperature: TensorLike = 1.0,
+        **size: object,
+    ) -> TensorVariable:
+        ridge = pt.as_tensor(gain_contrast**2).astype("float32")
+        offset_weight = pt.as_tensor(offset_weight).astype("float32")
 
-        def density(observed: Any, seen: Any, expected: Any, floor: Any) -> Any:
+        def density(
+            observed: TensorVariable, seen: TensorVariable, expected: TensorVariable, floor: TensorVariable
+        ) -> TensorVariable:
             windows = grid.per_axis(_windows, window)
             share = pt.specify_broadcastable(separable(seen, windows), 0)
             scaling = 1 / pt.maximum(share, np.float32(1e-6))
 
-            def mean(field: Any) -> Any:
+            def mean(field: TensorVariable) -> TensorVariable:
                 return separable(field, windows) * scaling
 
             patient = seen * observed
             template = seen * expected
             patient_mean = mean(patient)
             template_mean = mean(template)
-            explained = (mean(patient * expected) - patient_mean * template_mean + hold) ** 2 / (
-                mean(template * expected) - template_mean**2 + hold
+            explained = (mean(patient * expected) - patient_mean * template_mean + ridge) ** 2 / (
+                mean(template * expected) - template_mean**2 + ridge
             )
-            spread = mean(patient * observed) - patient_mean**2 + hold + floor.astype("float32") ** 2
+            spread = mean(patient * observed) - patient_mean**2 + ridge + floor.astype("float32") ** 2
             misfit = spread - explained + offset_weight * (patient_mean - template_mean) ** 2
             return pt.log(misfit) * (share * (-0.5 * seen.size / share.size).astype("float32"))
 

@@ -14,7 +14,12 @@ from pytensor.graph.basic import Variable
 from pytensor.tensor import TensorLike
 
 from pmjump.distributions.scene.python_rv import PythonRV
-from pmjump.distributions.tracks.kernels.snapshots import Evidence, evidence, evidence_pullback, steering
+from pmjump.distributions.tracks.kernels.snapshots import (
+    LogLikelihoodRatio,
+    log_likelihood_ratio,
+    log_likelihood_ratio_pullback,
+    steering,
+)
 
 MOST_VALUES = 2**25
 
@@ -141,11 +146,13 @@ class SnapshotLikelihood:
 
     def log_ratios(self, positions: NDArray, snr: NDArray, noise: NDArray) -> NDArray:
         """At each step, the log likelihood ratio of these sources against noise alone."""
-        return evidence(*self._recording, positions, snr, noise)
+        return log_likelihood_ratio(*self._recording, positions, snr, noise)
 
     def gradients(self, positions: NDArray, snr: NDArray, noise: NDArray) -> SourceGradients:
         """Of the sum of `log_ratios`."""
-        return SourceGradients(*evidence_pullback(*self._recording, positions, snr, noise, np.ones(self.steps)))
+        return SourceGradients(
+            *log_likelihood_ratio_pullback(*self._recording, positions, snr, noise, np.ones(self.steps))
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -223,4 +230,4 @@ def _log_density(op: SnapshotsRV, values: Sequence[Variable], rng: Any, size: An
     array = op.law.array
     geometry = pytensor.shared(np.ascontiguousarray(array.elements.T)), pytensor.shared(array.waves)
     quiet = -((y**2).sum(axis=(0, 2, 3, 4)) / noise + y[:, 0, :, 0].size * pt.log(np.pi * noise)).sum()
-    return quiet + Evidence()(y, *geometry, positions, snr, noise).sum()
+    return quiet + LogLikelihoodRatio()(y, *geometry, positions, snr, noise).sum()

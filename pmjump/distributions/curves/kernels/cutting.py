@@ -10,13 +10,22 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from pmjump.distributions.curves.kernels.polygons import require_polygon
 from pmjump.ops.kernel import GeneralisedOp, helper, kernel
 
+# Entries of a cut.
+_ANGLE = 0
+_OFFSET = 1
+# All chosen by hand. In radians.
 _ANGLE_UNIT = 0.35
 # As a share of the waist's width.
 _OFFSET_UNIT = 0.16
 # Vertices this near the other polygon, as a share of the smaller radius, are its contact with it.
 _CONTACT = 0.25
+# The other polygon is read at about this many vertices when contact is judged.
+_CONTACT_VERTICES = 32
+# A waist parts off at least one in this many vertices.
+_SMALLEST_PART = 5
 
 
 @helper
@@ -32,7 +41,7 @@ def _spread_evenly(path: NDArray, size: int, start: float, result: NDArray) -> N
     ahead = start % 1.0 * perimeter
     for point in range(len(result)):
         while ahead > lengths[edge] and perimeter < np.inf:
-            ahead = ahead - lengths[edge]
+            ahead -= lengths[edge]
             edge = edge + 1 if edge + 1 < size else 0
         share = ahead / (lengths[edge] + 1e-300)
         end = edge + 1 if edge + 1 < size else 0
@@ -43,15 +52,16 @@ def _spread_evenly(path: NDArray, size: int, start: float, result: NDArray) -> N
 
 @helper
 def _resample(path: NDArray, size: int, vertices: int) -> NDArray:
+    require_polygon(path)
     result = np.empty((vertices, 2))
     _spread_evenly(path, size, 0.0, result)
-    first = 0j
+    first_harmonic = 0j
     phase = 1 + 0j
     turn = complex(math.cos(2 * math.pi / vertices), -math.sin(2 * math.pi / vertices))
     for vertex in range(vertices):
-        first += complex(result[vertex, 1], result[vertex, 0]) * phase
+        first_harmonic += complex(result[vertex, 1], result[vertex, 0]) * phase
         phase *= turn
-    _spread_evenly(path, size, -math.atan2(first.imag, first.real) / (2 * math.pi), result)
+    _spread_evenly(path, size, -math.atan2(first_harmonic.imag, first_harmonic.real) / (2 * math.pi), result)
     return result
 
 
@@ -80,8 +90,8 @@ def _mean_squared_radius(polygon: NDArray) -> float:
     column = 0.0
     squared = 0.0
     for vertex in range(size):
-        row = row + polygon[vertex, 0] / size
-        column = column + polygon[vertex, 1] / size
+        row += polygon[vertex, 0] / size
+        column += polygon[vertex, 1] / size
     for vertex in range(size):
         squared += (polygon[vertex, 0] - row) ** 2 + (polygon[vertex, 1] - column) ** 2
     return squared / size
@@ -95,7 +105,7 @@ def _waist(polygon: NDArray) -> tuple[float, float, float, float]:
     one = 0
     other = 0
     for first in range(size):
-        for apart in range(size // 5, size // 2 + 1):
+        for apart in range(size // _SMALLEST_PART, size // 2 + 1):
             second = (first + apart) % size
             squared = (polygon[first, 0] - polygon[second, 0]) ** 2 + (polygon[first, 1] - polygon[second, 1]) ** 2
             narrowness = squared / apart**2
@@ -149,8 +159,8 @@ def _part(polygon: NDArray, heights: NDArray, start: int, length: int) -> NDArra
 @kernel
 def _divide(polygon: NDArray, cut: NDArray) -> tuple[NDArray, NDArray]:
     row, column, axis, unit = _waist(polygon)
-    angle = _ANGLE_UNIT * cut[0]
-    offset = unit * cut[1]
+    angle = _ANGLE_UNIT * cut[_ANGLE]
+    offset = unit * cut[_OFFSET]
     size = len(polygon)
     sine = math.sin(axis + angle)
     cosine = math.cos(axis + angle)
@@ -177,7 +187,7 @@ def _free_run(polygon: NDArray, other: NDArray, contact: float) -> tuple[int, in
     least = np.inf
     for vertex in range(len(polygon)):
         nearest = np.inf
-        for across in range(0, len(other), max(1, len(other) // 32)):
+        for across in range(0, len(other), max(1, len(other) // _CONTACT_VERTICES)):
             gap = (polygon[vertex, 0] - other[across, 0]) ** 2 + (polygon[vertex, 1] - other[across, 1]) ** 2
             nearest = gap if gap < nearest else nearest
         gaps[vertex] = math.sqrt(nearest)
@@ -217,8 +227,8 @@ def _cut_along(polygon: NDArray, seam: NDArray) -> NDArray:
     angle = (normal - axis + math.pi / 2) % math.pi - math.pi / 2
     offset = (seam[0, 0] - row) * math.sin(axis + angle) + (seam[0, 1] - column) * math.cos(axis + angle)
     cut = np.empty(2)
-    cut[0] = angle / _ANGLE_UNIT
-    cut[1] = offset / unit
+    cut[_ANGLE] = angle / _ANGLE_UNIT
+    cut[_OFFSET] = offset / unit
     return cut
 
 

@@ -4,22 +4,27 @@ A row of a table describes one (n, 2) deformation: for each of its harmonics, th
 imaginary parts of the amplitude. NumPy's FFT is not available to compiled code.
 """
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 from pytensor.gradient import grad_not_implemented
 
-from pmjump.ops.kernel import GeneralisedOp, helper, kernel
+from pmjump.ops.kernel import GeneralisedOp, Tensors, helper, kernel
 
+# Numba looks for a negative index at each access, unless it is unsigned.
 _UNSIGNED = np.uint64
+# Columns of a table, from the start of each harmonic.
+FREQUENCY = 0
+REAL = 1
+IMAGINARY = 2
+HARMONIC_WIDTH = 3
+_HARMONIC_STARTS = (0, HARMONIC_WIDTH)
 
 
 def harmonic_table(deformations: NDArray) -> NDArray:
     spectra = np.fft.fft(deformations[..., 1] + 1j * deformations[..., 0]) / deformations.shape[-2]
     frequencies = np.argsort(-abs(spectra), axis=1)[:, :2]
     amplitudes = np.take_along_axis(spectra, frequencies, axis=1)
-    return np.stack([frequencies, amplitudes.real, amplitudes.imag], axis=-1).reshape(-1, 6)
+    return np.stack([frequencies, amplitudes.real, amplitudes.imag], axis=-1).reshape(-1, 2 * HARMONIC_WIDTH)
 
 
 def unit_roots(size: int) -> NDArray:
@@ -30,7 +35,8 @@ def unit_roots(size: int) -> NDArray:
 @helper
 def _transform(source: NDArray, target: NDArray, roots: NDArray, sign: float) -> NDArray:
     """Stockham's algorithm, after a direct transform of the length's odd factor. It overwrites both buffers."""
-    size = length = len(roots)
+    size = len(roots)
+    length = size
     while length % 2 == 0:
         length //= 2
     stride = size // length
@@ -51,18 +57,22 @@ def _transform(source: NDArray, target: NDArray, roots: NDArray, sign: float) ->
                 odd = twiddle * source[_UNSIGNED(2 * start + stride + offset)]
                 target[_UNSIGNED(start + offset)] = even + odd
                 target[_UNSIGNED(start + offset + size // 2)] = even - odd
-        source, target, length = target, source, 2 * length
+        source, target = target, source
+        length *= 2
     return source
 
 
 @kernel
 def _synthesise(weights: NDArray, table: NDArray, roots: NDArray) -> NDArray:
+    if len(weights) != len(table):
+        raise ValueError("An outline needs one weight for each of its template's deformations.")
     buffers = np.zeros((2, len(roots)), np.complex128)
     result = np.empty((len(roots), 2))
     for row in range(len(table)):
         weight = weights[row]
-        buffers[0, _UNSIGNED(table[row, 0])] += complex(weight * table[row, 1], weight * table[row, 2])
-        buffers[0, _UNSIGNED(table[row, 3])] += complex(weight * table[row, 4], weight * table[row, 5])
+        for start in _HARMONIC_STARTS:
+            amplitude = complex(weight * table[row, start + REAL], weight * table[row, start + IMAGINARY])
+            buffers[0, _UNSIGNED(table[row, start + FREQUENCY])] += amplitude
     points = _transform(buffers[0], buffers[1], roots, 1.0)
     for vertex in range(len(roots)):
         result[vertex, 0] = points[vertex].imag
@@ -72,23 +82,28 @@ def _synthesise(weights: NDArray, table: NDArray, roots: NDArray) -> NDArray:
 
 @kernel
 def _analyse(points: NDArray, table: NDArray, roots: NDArray) -> NDArray:
+    if points.shape != roots.shape:
+        raise ValueError("An outline must have as many vertices as its template.")
     buffers = np.empty((2, len(roots)), np.complex128)
     result = np.empty(len(table))
     for vertex in range(len(roots)):
         buffers[0, vertex] = complex(points[vertex, 1], points[vertex, 0])
     spectrum = _transform(buffers[0], buffers[1], roots, -1.0)
     for row in range(len(table)):
-        one = spectrum[_UNSIGNED(table[row, 0])]
-        other = spectrum[_UNSIGNED(table[row, 3])]
-        result[row] = one.real * table[row, 1] + one.imag * table[row, 2]
-        result[row] += other.real * table[row, 4] + other.imag * table[row, 5]
+        product = 0.0
+        for start in _HARMONIC_STARTS:
+            amplitude = spectrum[_UNSIGNED(table[row, start + FREQUENCY])]
+            product += amplitude.real * table[row, start + REAL] + amplitude.imag * table[row, start + IMAGINARY]
+        result[row] = product
     return result
 
 
 class _Linear(GeneralisedOp):
-    def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
+    def pullback(self, inputs: Tensors, outputs: Tensors, cotangents: Tensors) -> Tensors:
         transpose = Analyse() if isinstance(self, Synthesise) else Synthesise()
-        return [transpose(cotangents[0], *inputs[1:]), *(grad_not_implemented(self, i, inputs[i]) for i in (1, 2))]
+        _, table, roots = inputs
+        fixed = [grad_not_implemented(self, 1, table), grad_not_implemented(self, 2, roots)]
+        return [transpose(*cotangents, table, roots), *fixed]
 
 
 class Synthesise(_Linear):

@@ -4,17 +4,34 @@ A polygon is an (n, 2) array of (row, column) vertices. With x the column and y 
 oriented if its shoelace area is positive.
 """
 
-from typing import Any
-
 import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.gradient import DisconnectedType
+from pytensor.tensor import TensorLike, TensorType, TensorVariable
 
-from pmjump.ops.kernel import GeneralisedOp, IndexOp, helper, kernel
+from pmjump.ops.kernel import GeneralisedOp, IndexOp, Shapes, Tensors, helper, kernel
 
 # Moves one polygon of a pair off any edge that the two share exactly.
-NUDGE = _NUDGE_ROW, _NUDGE_COLUMN = 1.4142e-10, 1.7321e-10
+_NUDGE_ROW = 1.4142e-10
+_NUDGE_COLUMN = 1.7321e-10
+NUDGE = (_NUDGE_ROW, _NUDGE_COLUMN)
+# Wider than the nudge.
+_BOX_MARGIN = 1e-8
+# Columns of a table with a row for each edge. They are what the crossings on that edge add to the other polygon's
+# winding number at its end, to that number's mean along it, and to its mean times the share of the way.
+_WINDING = 0
+_SHARE = 1
+_MOMENT = 2
+
+type Box = tuple[float, float, float, float]
+type Interval = tuple[TensorVariable, TensorVariable]
+
+
+@helper
+def require_polygon(polygon: NDArray) -> None:
+    if len(polygon) == 0 or polygon.shape[1] != 2:
+        raise ValueError("An outline must have shape (vertices, 2), with at least one vertex.")
 
 
 @helper
@@ -31,7 +48,8 @@ def _without_repeats(polygon: NDArray) -> NDArray:
     for vertex in range(len(polygon)):
         kept[size, 0] = polygon[vertex, 0]
         kept[size, 1] = polygon[vertex, 1]
-        size += polygon[vertex, 0] != polygon[vertex - 1, 0] or polygon[vertex, 1] != polygon[vertex - 1, 1]
+        if polygon[vertex, 0] != polygon[vertex - 1, 0] or polygon[vertex, 1] != polygon[vertex - 1, 1]:
+            size += 1
     return kept[:size]
 
 
@@ -60,6 +78,7 @@ def _edges_cross(polygon: NDArray) -> bool:
 
 @helper
 def _is_simple(polygon: NDArray) -> bool:
+    require_polygon(polygon)
     size = len(polygon)
     row = 0.0
     column = 0.0
@@ -76,8 +95,8 @@ def _is_simple(polygon: NDArray) -> bool:
         x1 = polygon[vertex, 1] - column
         swept = x0 * y1 - x1 * y0
         area += swept
-        backward += swept <= 0
-        laps += (y0 < 0) & (y1 >= 0)
+        backward += 1 if swept <= 0 else 0
+        laps += 1 if (y0 < 0) & (y1 >= 0) else 0
         y0 = y1
         x0 = x1
     # Most outlines go once around their centre without turning back, and need no search.
@@ -102,14 +121,17 @@ class IsSimple(GeneralisedOp, IndexOp):
     run = _simple
     gufunc_signature = "(n,d)->()"
 
-    def output_types(self, *inputs: Any) -> list[Any]:
-        return [pt.TensorType("bool", ())]
+    def output_types(self, *inputs: TensorVariable) -> list[TensorType]:
+        return [TensorType("bool", ())]
 
 
 @helper
-def _box(polygon: NDArray) -> tuple[float, float, float, float]:
-    top = bottom = polygon[0, 0]
-    left = right = polygon[0, 1]
+def _box(polygon: NDArray) -> Box:
+    require_polygon(polygon)
+    top = polygon[0, 0]
+    bottom = top
+    left = polygon[0, 1]
+    right = left
     for vertex in range(1, len(polygon)):
         row = polygon[vertex, 0]
         column = polygon[vertex, 1]
@@ -123,15 +145,18 @@ def _box(polygon: NDArray) -> tuple[float, float, float, float]:
 @kernel
 def _bounds(polygon: NDArray) -> NDArray:
     bounds = np.empty(4)
-    bounds[0], bounds[1], bounds[2], bounds[3] = _box(polygon)
+    for position, side in enumerate(_box(polygon)):
+        bounds[position] = side
     return bounds
 
 
 class Bounds(GeneralisedOp, IndexOp):
+    """Top, bottom, left and right."""
+
     run = _bounds
     gufunc_signature = "(n,d)->(b)"
 
-    def _output_shapes(self, shapes: Any) -> list[tuple[Any, ...]]:
+    def _output_shapes(self, shapes: Shapes) -> Shapes:
         return [(4,)]
 
 
@@ -151,22 +176,24 @@ def _winding(polygon: NDArray, y: float, x: float) -> int:
 
 
 @helper
-def _edges_near(polygon: NDArray, box: tuple[float, float, float, float], found: NDArray) -> int:
+def _edges_near(polygon: NDArray, box: Box, found: NDArray) -> int:
     """List the edges that may enter `box`, by the vertex at which they end."""
-    top = box[0] - 1e-8
-    bottom = box[1] + 1e-8
-    left = box[2] - 1e-8
-    right = box[3] + 1e-8
+    top, bottom, left, right = box
+    top -= _BOX_MARGIN
+    bottom += _BOX_MARGIN
+    left -= _BOX_MARGIN
+    right += _BOX_MARGIN
     size = 0
     y0 = polygon[-1, 0]
     x0 = polygon[-1, 1]
     for vertex in range(len(polygon)):
         y1 = polygon[vertex, 0]
         x1 = polygon[vertex, 1]
+        # Without branches, which a processor would often mispredict here.
+        meets_rows = ((y0 > top) | (y1 > top)) & ((y0 < bottom) | (y1 < bottom))
+        meets_columns = ((x0 > left) | (x1 > left)) & ((x0 < right) | (x1 < right))
         found[size] = vertex
-        size += ((y0 > top) | (y1 > top)) & ((y0 < bottom) | (y1 < bottom)) & (
-            (x0 > left) | (x1 > left)
-        ) & ((x0 < right) | (x1 < right))  # fmt: skip
+        size += 1 if meets_rows & meets_columns else 0
         y0 = y1
         x0 = x1
     return size
@@ -177,25 +204,27 @@ def _note_crossing(crossings: NDArray, edge: int, before: float, after: float) -
     """From here to the edge's end, the other polygon's winding number is one more or one less."""
     at = before / (before - after)
     sign = 1.0 if after > 0 else -1.0
-    crossings[edge, 0] += sign
-    crossings[edge, 1] += sign * (1 - at)
-    crossings[edge, 2] += sign * (1 - at * at) / 2
+    crossings[edge, _WINDING] += sign
+    crossings[edge, _SHARE] += sign * (1 - at)
+    crossings[edge, _MOMENT] += sign * (1 - at * at) / 2
 
 
 @helper
-def _covered_part(polygon: NDArray, crossings: NDArray, winding: float, origin: Any, gradient: NDArray) -> float:
+def _covered_part(
+    polygon: NDArray, crossings: NDArray, winding: float, origin: tuple[float, float], gradient: NDArray
+) -> float:
     """The shoelace sum over the parts of the edges that the other polygon covers, and its gradient."""
     area = 0.0
     for end in range(len(polygon)):
-        share = winding + crossings[end, 1]
-        moment = winding / 2 + crossings[end, 2]
-        winding += crossings[end, 0]
+        share = winding + crossings[end, _SHARE]
+        moment = winding / 2 + crossings[end, _MOMENT]
+        winding += crossings[end, _WINDING]
         if share != 0:
             y0 = polygon[end - 1, 0]
             x0 = polygon[end - 1, 1]
             y1 = polygon[end, 0]
             x1 = polygon[end, 1]
-            area += share * _turn(y0, x0, y1, x1, origin[0], origin[1]) / 2
+            area += share * _turn(y0, x0, y1, x1, *origin) / 2
             gradient[end - 1, 0] -= (x1 - x0) * (share - moment)
             gradient[end - 1, 1] += (y1 - y0) * (share - moment)
             gradient[end, 0] -= (x1 - x0) * moment
@@ -205,6 +234,8 @@ def _covered_part(polygon: NDArray, crossings: NDArray, winding: float, origin: 
 
 @kernel
 def _overlap(one: NDArray, other: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    require_polygon(one)
+    require_polygon(other)
     by_one = np.zeros(one.shape)
     by_other = np.zeros(other.shape)
     near = np.empty(len(one) + len(other), np.int64)
@@ -248,29 +279,31 @@ class Overlap(GeneralisedOp):
     run = _overlap
     gufunc_signature = "(n,d),(m,d)->(),(n,d),(m,d)"
 
-    def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
+    def pullback(self, inputs: Tensors, outputs: Tensors, cotangents: Tensors) -> Tensors:
         if not all(isinstance(cotangent.type, DisconnectedType) for cotangent in cotangents[1:]):
             raise NotImplementedError("The overlap has no second derivative.")
-        return [cotangents[0] * outputs[1], cotangents[0] * outputs[2]]
+        _, by_one, by_other = outputs
+        return [cotangents[0] * by_one, cotangents[0] * by_other]
 
 
-def overlap_area(one: Any, other: Any) -> Any:
+def overlap_area(one: TensorLike, other: TensorLike) -> TensorVariable:
     """The area shared by two simple, positively oriented outlines, each a tensor of (row, column) vertices.
 
     Examples
     --------
     >>> shared = cells.sum_pairs(lambda a, b: pj.overlap_area(a.outline, b.outline), window=pj.outline_window)
     """
-    return Overlap()(one, other)[0]
+    area, _, _ = Overlap()(one, other)
+    return area
 
 
-def outline_window(outline: Any, margin: float = 0.0) -> Any:
+def outline_window(outline: TensorLike, margin: float = 0.0) -> tuple[Interval, Interval]:
     """An outline's bounding box, in the form of a scene's window: ((top, bottom), (left, right))."""
-    bounds = Bounds()(outline)
-    return (bounds[0] - margin, bounds[1] + margin), (bounds[2] - margin, bounds[3] + margin)
+    top, bottom, left, right = Bounds()(outline)
+    return (top - margin, bottom + margin), (left - margin, right + margin)
 
 
-def inset(outline: Any, share: Any) -> Any:
+def inset(outline: TensorVariable, share: TensorLike) -> TensorVariable:
     """An outline, smoothed and moved inwards by `share` of twice the area over the perimeter.
 
     Unsmoothed, a spike would turn inside out, and count what it covers with the wrong sign.
@@ -296,7 +329,7 @@ def shifted(outlines: NDArray, distances: NDArray | float) -> NDArray:
     return outlines + np.maximum(distances, -0.5 * radii)[:, None, None] * normals
 
 
-def outline_area(outline: Any) -> Any:
+def outline_area[T: (NDArray, TensorVariable)](outline: T) -> T:
     """The signed area of an array or tensor whose last two axes are vertices and (row, column)."""
     rows = outline[..., 0]
     columns = outline[..., 1]

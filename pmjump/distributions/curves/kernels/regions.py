@@ -5,17 +5,21 @@ Edges are cut at every pixel border, so the integral and its gradient are exact.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.gradient import DisconnectedType, grad_not_implemented
+from pytensor.tensor import TensorLike, TensorVariable
 from scipy import sparse
 
-from pmjump.ops.kernel import GeneralisedOp, helper, kernel
+from pmjump.distributions.curves.kernels.polygons import require_polygon
+from pmjump.ops.kernel import GeneralisedOp, Tensors, helper, kernel
 
+# JAX compiles for each shape, so images are padded to a multiple of this.
 _ROUND_SIDE = 1280
+# A share of the way along an edge that is never reached.
+_BEYOND_THE_END = 2.0
 
 
 @helper
@@ -36,14 +40,19 @@ def _along_edge(running: NDArray, y: float, x: float, dy: float, dx: float) -> t
         return 0.0, 0.0, 0.0
     row = int(min(max(y + start * dy, 0.0), rows - 1.0))
     column = int(min(max(x + start * dx, -1.0), float(columns)) + 1) - 1
-    down = int(dy > 0)
-    rightward = int(dx > 0)
-    total = mass = moment = 0.0
+    down = dy > 0
+    rightward = dx > 0
+    # From a pixel's index to that of the border by which the edge leaves it.
+    row_border = 1 if down else 0
+    column_border = 1 if rightward else 0
+    total = 0.0
+    mass = 0.0
+    moment = 0.0
     while True:
         has_row = dy != 0 and (row < rows - 1 if down else row > 0)
         has_column = dx != 0 and (column < columns if rightward else column >= 0)
-        to_row = (row + down - y) * per_row if has_row else 2.0
-        to_column = (column + rightward - x) * per_column if has_column else 2.0
+        to_row = (row + row_border - y) * per_row if has_row else _BEYOND_THE_END
+        to_column = (column + column_border - x) * per_column if has_column else _BEYOND_THE_END
         end = min(to_row, to_column, stop)
         length = end - start
         middle = (end + start) / 2
@@ -56,13 +65,14 @@ def _along_edge(running: NDArray, y: float, x: float, dy: float, dx: float) -> t
             return total, mass, moment
         start = end
         if to_row < to_column:
-            row += 2 * down - 1
+            row += 1 if down else -1
         else:
-            column += 2 * rightward - 1
+            column += 1 if rightward else -1
 
 
 @kernel
 def _integrate(polygon: NDArray, layers: NDArray, layer: NDArray) -> tuple[NDArray, NDArray]:
+    require_polygon(polygon)
     integral = 0.0
     gradient = np.zeros(polygon.shape)
     if not 0 <= layer.item() < len(layers):
@@ -90,10 +100,13 @@ class RegionIntegral(GeneralisedOp):
     run = _integrate
     gufunc_signature = "(n,d),(l,r,c),()->(),(n,d)"
 
-    def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
-        if not isinstance(cotangents[1].type, DisconnectedType):
+    def pullback(self, inputs: Tensors, outputs: Tensors, cotangents: Tensors) -> Tensors:
+        _, layers, layer = inputs
+        _, gradient = outputs
+        of_integral, of_gradient = cotangents
+        if not isinstance(of_gradient.type, DisconnectedType):
             raise NotImplementedError("The region integral has no second derivative.")
-        return [cotangents[0] * outputs[1], grad_not_implemented(self, 1, inputs[1]), inputs[2].zeros_like()]
+        return [of_integral * gradient, grad_not_implemented(self, 1, layers), layer.zeros_like()]
 
     @staticmethod
     def widened(position: int, running: NDArray) -> NDArray:
@@ -104,7 +117,7 @@ class RegionIntegral(GeneralisedOp):
         return np.pad(np.pad(running, [(0, 0), (0, 0), (0, columns)], mode="edge"), [(0, 0), (0, rows), (0, 0)])
 
 
-def region_integral(outline: Any, image: Any, layer: Any = None) -> Any:
+def region_integral(outline: TensorLike, image: TensorLike, layer: TensorLike | None = None) -> TensorVariable:
     """The integral of `image`, or of ``image[layer]``, over the inside of `outline`.
 
     The outline is evaluated on one arc for each pixel that it crosses, so the cost follows its length. Its
@@ -116,7 +129,8 @@ def region_integral(outline: Any, image: Any, layer: Any = None) -> Any:
     """
     image = pt.as_tensor(image).astype("float64")
     running = pt.concatenate([pt.zeros_like(image[..., :1]), image.cumsum(axis=-1)], axis=-1)
-    return RegionIntegral()(outline, running[None] if layer is None else running, 0 if layer is None else layer)[0]
+    integral, _ = RegionIntegral()(outline, *((running[None], 0) if layer is None else (running, layer)))
+    return integral
 
 
 @kernel
@@ -127,6 +141,7 @@ def _list_pixels(polygons: NDArray, rows: int, columns: int, pixels: NDArray) ->
     written = 0
     for index in range(len(polygons)):
         polygon = polygons[index]
+        require_polygon(polygon)
         top = np.inf
         bottom = -np.inf
         for vertex in range(len(polygon)):
@@ -146,7 +161,7 @@ def _list_pixels(polygons: NDArray, rows: int, columns: int, pixels: NDArray) ->
                         crossings[hole] = crossings[hole - 1]
                         hole -= 1
                     crossings[hole] = crossing
-                    size = size + 1
+                    size += 1
             for run in range(0, size - 1, 2):
                 for column in range(max(math.ceil(crossings[run]), 0), min(math.ceil(crossings[run + 1]), columns)):
                     if written < len(pixels):
@@ -159,7 +174,7 @@ def _list_pixels(polygons: NDArray, rows: int, columns: int, pixels: NDArray) ->
 def covered_pixels(outlines: NDArray, shape: tuple[int, ...]) -> sparse.csr_array:
     """A matrix with a row for each outline, and a one for each pixel whose centre it covers."""
     outlines = np.ascontiguousarray(outlines, dtype=float)
-    (rows, columns) = map(int, shape)
+    rows, columns = map(int, shape)
     pixels = np.empty(_list_pixels(outlines, rows, columns, np.empty(0, np.int32))[-1], np.int32)
     starts = _list_pixels(outlines, rows, columns, pixels)
     return sparse.csr_array((np.ones(len(pixels), np.float32), pixels, starts), shape=(len(outlines), rows * columns))

@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 from pmjump.distributions.deformations.kernels.separable import separable
 
 _FEWEST_NODES = 4
-# Of the Gaussian that precedes a reduction, in coarse pixels.
+# Of the Gaussian that precedes a reduction, in coarse pixels; chosen by hand.
 _BLUR = 0.3
+# So narrow that an axis is left as it is.
+_NO_BLUR = 0.01
 _remembered = lru_cache(maxsize=128)
 
 
@@ -32,13 +34,14 @@ def averaging(rows: int, columns: int, width: float) -> NDArray:
 
 
 @_remembered
-def waves(nodes: int, pixels: int, odd: bool) -> NDArray:
+def fourier_basis(nodes: int, pixels: int, odd: bool) -> NDArray:
     """Cosines, or sines if `odd`, of mean square 1 and with their walls half a pixel outside the image."""
     phases = np.pi * np.outer(np.linspace(0.5, pixels - 0.5, nodes), np.arange(nodes)) / pixels
-    return (np.sin(phases) if odd else np.cos(phases)).astype(np.float32) * wave_heights(nodes)
+    return (np.sin(phases) if odd else np.cos(phases)).astype(np.float32) * fourier_amplitudes(nodes)
 
 
-def wave_heights(count: int) -> NDArray:
+def fourier_amplitudes(count: int) -> NDArray:
+    """Those that give each cosine a mean square of 1."""
     return np.where(np.arange(count) == 0, 1, np.sqrt(2)).astype(np.float32)
 
 
@@ -77,7 +80,7 @@ class Lattice:
         return self.spaced(scale * min(self.spacing))
 
     def wavenumbers(self, counts: tuple[int, ...]) -> NDArray:
-        """(axes, *counts): the first differences of `waves`, whose squares sum to the Laplacian's eigenvalues."""
+        """(axes, *counts): the first differences of `fourier_basis`. Their squares sum to -Δ's eigenvalues."""
         angles = np.pi * np.indices(counts, np.float32) / self.column(self.shape)
         return 2 * np.sin(angles / 2) / self.column(self.spacing)
 
@@ -87,7 +90,9 @@ def reduced(image: NDArray, shape: tuple[int, ...]) -> NDArray:
     if image.shape[1:] == shape:
         return image.astype(np.float32, copy=False)
     lengths = zip(shape, image.shape[1:], strict=True)
-    return separable(image, [averaging(few, many, _BLUR * many / few if few < many else 0.01) for few, many in lengths])
+    return separable(
+        image, [averaging(few, many, _BLUR * many / few if few < many else _NO_BLUR) for few, many in lengths]
+    )
 
 
 def local_means(field: NDArray, width: float) -> NDArray:

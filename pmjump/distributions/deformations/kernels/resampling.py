@@ -4,26 +4,33 @@ Fields are (channels, *grid) and positions (axes, *any grid), in single precisio
 edge's value.
 """
 
-from typing import Any
-
 import numpy as np
-import pytensor.tensor as pt
 from numba import float32, int32, uint64
 from numpy.typing import NDArray
 from pytensor.gradient import grad_not_implemented
 from pytensor.graph import Apply
+from pytensor.tensor import TensorType, TensorVariable
 
-from pmjump.ops.kernel import KernelOp, helper, kernel
+from pmjump.ops.kernel import KernelOp, Shapes, Tensors, helper, kernel
+
+# Along depth, rows and columns.
+type Triple = tuple[float, float, float]
+
+
+@helper
+def _require_fit(field: NDArray, positions: NDArray) -> None:
+    if len(positions) != field.ndim - 1 or min(field.shape[1:]) < 2:
+        raise ValueError("A field needs 2 nodes or more on each axis, and a position one coordinate for each axis.")
 
 
 @helper
 def _cell(position: float, length: int) -> tuple[int, float, float]:
-    """The node below, the share of the way to the next, and 1 if the position is within the field."""
+    """The node below, the share of the way to the next, and the position's slope: 0 beyond the field, or 1."""
     # Written so that NaN, which a wild proposal can bring, lands inside the array.
     within = position if position > 0 else float32(0)
     within = within if within < float32(length - 1) else float32(length - 1)
     node = min(int32(within), int32(length - 2))
-    return uint64(node), within - float32(node), float32(within == position)
+    return uint64(node), within - float32(node), float32(1) if within == position else float32(0)
 
 
 @helper
@@ -49,7 +56,7 @@ def _spread(totals: NDArray, corner: int, stride: int, down: float, across: floa
 
 
 @helper
-def _locate(field: NDArray, points: NDArray, point: int) -> tuple[int, tuple[float, ...], tuple[float, ...]]:
+def _locate(field: NDArray, points: NDArray, point: int) -> tuple[int, Triple, Triple]:
     """A point's corner in the flat field; its shares along depth, rows and columns; and whether each is within."""
     row, down, row_within = _cell(points[field.ndim - 3, point], field.shape[-2])
     column, across, column_within = _cell(points[field.ndim - 2, point], field.shape[-1])
@@ -69,6 +76,8 @@ def _rows(array: NDArray) -> NDArray:
 
 @helper
 def _sum(one: NDArray, other: NDArray) -> NDArray:
+    if one.shape != other.shape:
+        raise ValueError("A field does not have the shape of the grid that it is read on.")
     return (one.ravel() + other.ravel()).reshape(one.shape)
 
 
@@ -83,6 +92,7 @@ def _add(total: NDArray, term: NDArray) -> None:
 @kernel
 def interpolate(field: NDArray, positions: NDArray) -> NDArray:
     """A field of shape (channels, *grid), read linearly at indices of shape (axes, *any grid). Both are float32."""
+    _require_fit(field, positions)
     values = _rows(field).ravel()
     points = _rows(positions)
     stride = uint64(field.shape[-1])
@@ -92,9 +102,10 @@ def interpolate(field: NDArray, positions: NDArray) -> NDArray:
     for point in range(points.shape[1]):
         corner, (deep, down, across), _ = _locate(field, points, point)
         for channel in range(len(field)):
-            value = _plane(values, corner, stride, down, across)[0]
+            value, _, _ = _plane(values, corner, stride, down, across)
             if field.ndim == 4:
-                value += deep * (_plane(values, corner + area, stride, down, across)[0] - value)
+                value_behind, _, _ = _plane(values, corner + area, stride, down, across)
+                value += deep * (value_behind - value)
             result[channel, point] = value
             corner += size
     return result.reshape((len(field),) + positions.shape[1:])  # noqa: RUF005
@@ -102,6 +113,10 @@ def interpolate(field: NDArray, positions: NDArray) -> NDArray:
 
 @helper
 def _pull_back(field: NDArray, positions: NDArray, cotangent: NDArray, of_field: NDArray | None) -> NDArray:
+    """The vector-Jacobian product for the positions. That for the field is added to `of_field`."""
+    _require_fit(field, positions)
+    if cotangent.size != len(field) * positions[0].size:
+        raise ValueError("A warped image does not have the shape of the image that it is compared with.")
     values = _rows(field).ravel()
     points = _rows(positions)
     weights = _rows(cotangent)
@@ -110,18 +125,23 @@ def _pull_back(field: NDArray, positions: NDArray, cotangent: NDArray, of_field:
     size = uint64(values.size // len(field))
     of_points = np.empty_like(points)
     for point in range(points.shape[1]):
-        corner, (deep, down, across), within = _locate(field, points, point)
-        by_layer = by_row = by_column = float32(0)
+        corner, (deep, down, across), (layer_within, row_within, column_within) = _locate(field, points, point)
+        by_layer = float32(0)
+        by_row = float32(0)
+        by_column = float32(0)
         for channel in range(len(field)):
-            weight = near = weights[channel, point]
+            weight = weights[channel, point]
+            near = weight
             value, slope_down, slope_across = _plane(values, corner, stride, down, across)
             if field.ndim == 4:
                 far = weight * deep
                 near -= far
-                behind = _plane(values, corner + area, stride, down, across)
-                by_layer += weight * (behind[0] - value)
-                by_row += far * behind[1]
-                by_column += far * behind[2]
+                value_behind, slope_down_behind, slope_across_behind = _plane(
+                    values, corner + area, stride, down, across
+                )
+                by_layer += weight * (value_behind - value)
+                by_row += far * slope_down_behind
+                by_column += far * slope_across_behind
                 if of_field is not None:
                     _spread(of_field, corner + area, stride, down, across, far)
             by_row += near * slope_down
@@ -130,9 +150,9 @@ def _pull_back(field: NDArray, positions: NDArray, cotangent: NDArray, of_field:
                 _spread(of_field, corner, stride, down, across, near)
             corner += size
         if field.ndim == 4:
-            of_points[0, point] = by_layer * within[0]
-        of_points[field.ndim - 3, point] = by_row * within[1]
-        of_points[field.ndim - 2, point] = by_column * within[2]
+            of_points[0, point] = by_layer * layer_within
+        of_points[field.ndim - 3, point] = by_row * row_within
+        of_points[field.ndim - 2, point] = by_column * column_within
     return of_points.reshape(positions.shape)
 
 
@@ -163,21 +183,21 @@ def _pull_back_twice(shift: NDArray, indices: NDArray, cotangent: NDArray) -> ND
 
 
 class FieldOp(KernelOp):
-    """A kernel on single-precision fields, whose result is shaped like the input `like`."""
+    """A kernel on single-precision fields, whose result is shaped like one of its inputs."""
 
-    like = 0
+    shaped_like_input = 0
 
-    def output_types(self, *inputs: Any) -> list[Any]:
-        return [pt.TensorType("float32", (None,) * inputs[0].ndim)]
+    def output_types(self, *inputs: TensorVariable) -> list[TensorType]:
+        return [TensorType("float32", (None,) * inputs[0].ndim)]
 
-    def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
-        return [shapes[self.like]]
+    def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
+        return [shapes[self.shaped_like_input]]
 
 
 class ResamplePositionsPullback(FieldOp):
     run = _pull_back_positions
     input_dtypes = ("float32",) * 3
-    like = 1
+    shaped_like_input = 1
 
 
 class ResampleFieldPullback(FieldOp):
@@ -191,10 +211,11 @@ class Resample(FieldOp):
     run = interpolate
     input_dtypes = ("float32",) * 2
 
-    def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
-        return [(shapes[0][0], *shapes[1][1:])]
+    def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
+        (channels, *_), (_, *grid) = shapes
+        return [(channels, *grid)]
 
-    def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
+    def pullback(self, inputs: Tensors, outputs: Tensors, cotangents: Tensors) -> Tensors:
         # Apart, because a template needs only the second, which is much the cheaper.
         return [ResampleFieldPullback()(*inputs, *cotangents), ResamplePositionsPullback()(*inputs, *cotangents)]
 
@@ -210,7 +231,7 @@ class Twice(FieldOp):
     run = _twice
     input_dtypes = ("float32",) * 2
 
-    def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
+    def pullback(self, inputs: Tensors, outputs: Tensors, cotangents: Tensors) -> Tensors:
         return [TwicePullback()(*inputs, *cotangents), grad_not_implemented(self, 1, inputs[1])]
 
 

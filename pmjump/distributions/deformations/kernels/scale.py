@@ -1,11 +1,11 @@
 """The scale at which a model of images is read: 1, unless a coarse-to-fine search puts another in its place."""
 
-from typing import Any
-
 import numpy as np
 import pytensor.tensor as pt
+from numpy.typing import NDArray
 from pytensor.graph import Apply, FunctionGraph, Op
 from pytensor.graph.rewriting.basic import node_rewriter
+from pytensor.tensor import TensorVariable
 from pytensor.tensor.rewriting.basic import register_specialize
 
 
@@ -17,7 +17,7 @@ class Scale(Op):
     def make_node(self) -> Apply:
         return Apply(self, [], [pt.dscalar()])
 
-    def perform(self, node: Apply, inputs: list[Any], outputs: list[list[Any]]) -> None:
+    def perform(self, node: Apply, inputs: list[NDArray], outputs: list[list[NDArray]]) -> None:
         outputs[0][0] = np.array(1.0)
 
     def do_constant_folding(self, fgraph: FunctionGraph, node: Apply) -> bool:
@@ -26,5 +26,5 @@ class Scale(Op):
 
 @register_specialize("fast_compile")
 @node_rewriter([Scale])
-def _full_resolution(fgraph: FunctionGraph, node: Apply) -> list[Any]:
+def _full_resolution(fgraph: FunctionGraph, node: Apply) -> list[TensorVariable]:
     return [pt.constant(1.0, dtype="float64")]

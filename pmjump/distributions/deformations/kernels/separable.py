@@ -1,15 +1,22 @@
 """A matrix applied along each spatial axis of a field: smoothing, resizing and changes of basis."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pytensor.gradient import grad_not_implemented
 from pytensor.graph import Apply
 from pytensor.graph.basic import Variable
+from pytensor.tensor import TensorType, TensorVariable
 
-from pmjump.ops.kernel import KernelOp, helper, kernel
+from pmjump.ops.kernel import KernelOp, Shapes, Tensors, helper, kernel
+
+# About how many products BLAS does in the time that a scalar loop, or a vectorised loop, does one.
+_BLAS_OVER_SCALAR_LOOP = 40
+_BLAS_OVER_VECTOR_LOOP = 6
+# Columns of the result of `_bands`.
+_FIRST = 0
+_END = 1
 
 
 @helper
@@ -35,18 +42,17 @@ def _along(blocks: NDArray, matrix: NDArray) -> NDArray:
         raise ValueError("A field does not have the shape of the grid that it is read on.")
     bands = _bands(matrix)
     result = np.empty((count, len(matrix), width), np.float32)
-    used = (bands[:, 1] - bands[:, 0]).sum()
-    # BLAS does about 40 products in the time that a scalar loop does one, and 6 for a vector loop's one.
-    if width == 1 and 40 * used > matrix.size:
+    used = (bands[:, _END] - bands[:, _FIRST]).sum()
+    if width == 1 and _BLAS_OVER_SCALAR_LOOP * used > matrix.size:
         np.dot(blocks.reshape(count, length), matrix.T, result.reshape(count, len(matrix)))
     elif width == 1:
         for block in range(count):
             for row in range(len(matrix)):
                 total = np.float32(0)
-                for column in range(bands[row, 0], bands[row, 1]):
+                for column in range(bands[row, _FIRST], bands[row, _END]):
                     total += matrix[row, column] * blocks[block, column, 0]
                 result[block, row, 0] = total
-    elif 6 * used > matrix.size:
+    elif _BLAS_OVER_VECTOR_LOOP * used > matrix.size:
         for block in range(count):
             np.dot(matrix, blocks[block], result[block])
     else:
@@ -54,7 +60,7 @@ def _along(blocks: NDArray, matrix: NDArray) -> NDArray:
             for row in range(len(matrix)):
                 target = result[block, row]
                 target[:] = 0
-                for column in range(bands[row, 0], bands[row, 1]):
+                for column in range(bands[row, _FIRST], bands[row, _END]):
                     weight = matrix[row, column]
                     source = blocks[block, column]
                     for position in range(width):
@@ -83,20 +89,21 @@ class Separable(KernelOp):
     run = _apply
     input_dtypes = ("float32",) * 4
 
-    def output_types(self, *inputs: Any) -> list[Any]:
+    def output_types(self, *inputs: TensorVariable) -> list[TensorType]:
         return [inputs[0].type.clone(shape=(None,) * inputs[0].ndim)]
 
-    def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
+    def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         field, first, middle, last = shapes
         return [(field[0], first[0], *middle[: len(field) - 3], last[0])]
 
-    def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
+    def pullback(self, inputs: Tensors, outputs: Tensors, cotangents: Tensors) -> Tensors:
         fixed = [grad_not_implemented(self, position, inputs[position]) for position in (1, 2, 3)]
         return [self(*cotangents, *(matrix.T for matrix in inputs[1:])), *fixed]
 
 
-def separable(field: Any, matrices: Sequence[Any]) -> Any:
+def separable[T: (NDArray, TensorVariable)](field: T, matrices: Sequence[T]) -> T:
     """`field` is (channels, *grid), as an array or a graph, and the result is of the same kind."""
+    inputs = (field, matrices[0], matrices[1], matrices[-1])
     if isinstance(field, Variable):
-        return Separable()(field, matrices[0], matrices[1], matrices[-1])
-    return _apply(*(np.require(x, np.float32, ["C", "W"]) for x in (field, matrices[0], matrices[1], matrices[-1])))
+        return Separable()(*inputs)
+    return _apply(*(np.require(array, np.float32, ["C", "W"]) for array in inputs))

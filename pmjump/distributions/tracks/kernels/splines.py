@@ -1,10 +1,9 @@
 """Paths as quadratic B-splines in time. Rows of `knots` are control points, `spacing` steps apart."""
 
-from typing import Any
-
 import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import NDArray
+from pytensor.tensor import TensorLike, TensorVariable
 
 from pmjump.ops.kernel import GeneralisedOp, kernel
 
@@ -15,7 +14,7 @@ def spline_basis(steps: int, spacing: int, knots: int) -> NDArray:
     return np.where(distance < 0.5, 0.75 - distance**2, 0.5 * np.maximum(1.5 - distance, 0) ** 2)
 
 
-def bends_outside(knots: Any, low: Any, high: Any) -> Any:
+def bends_outside(knots: TensorVariable, low: TensorLike, high: TensorLike) -> TensorVariable:
     """For each knot before `low` or after `high`, how far it is from the straight line through its two inner
     neighbours; 0 for the others."""
     bends = knots[2:] - 2 * knots[1:-1] + knots[:-2]
@@ -29,6 +28,8 @@ def bends_outside(knots: Any, low: Any, high: Any) -> Any:
 @kernel
 def extended(knots: NDArray, ends: NDArray, bends: NDArray) -> NDArray:
     """The inverse: the knots outside `ends` made anew from `bends`."""
+    if bends.shape != knots.shape:
+        raise ValueError("A track needs one bend for each of its knots.")
     result = knots.copy()
     low = int(ends[0])
     high = int(ends[1])
