@@ -15,6 +15,7 @@ from pmjump.io.tables import write_table
 AXES = {2: ("row", "column"), 3: ("i", "j", "k")}
 _HEADINGS = {2: (AXES[2], ("row", "col"), ("i", "j"), ("y", "x")), 3: (AXES[3],)}
 _THIRD_AXIS = ("k", "z")
+_UNITS = ("px", "pixel", "pixels", "voxel", "voxels", "index")
 _NAME_HEADINGS = ("name", "landmark", "label", "point", "id")
 # What spreadsheets call a row of sums or means, in a few languages. No landmark is called so.
 _SUMMARIES = {
@@ -60,6 +61,11 @@ class Landmarks:
 
 def _words(row: pd.Series) -> set[str]:
     return {plain(cell).rstrip(":.") for cell in row}
+
+
+def _is_heading(row: pd.Series, axes: list[str]) -> bool:
+    """Tables that were joined repeat their headings, and some have a row of units."""
+    return all(plain(text).strip("()[]") in (axis, *_UNITS) for axis, text in zip(axes, row, strict=True))
 
 
 def _without_statistics(cells: pd.DataFrame, axes: list[str]) -> pd.DataFrame:
@@ -108,8 +114,7 @@ def read_landmarks(path: Path, ndim: int) -> Landmarks:
     axes = next(list(names) for names in _HEADINGS[ndim] if set(names) <= set(headings))
     if repeated := [axis for axis in axes if headings.count(axis) > 1]:
         raise ValueError(f"{path} has the heading {repeated[0]} twice. {wanted}")
-    # Tables that were joined repeat their headings.
-    cells = cells[[list(map(plain, row)) != axes for row in cells[axes].to_numpy()]] if len(cells) else cells
+    cells = cells.loc[[line for line, row in cells[axes].iterrows() if not _is_heading(row, axes)]]
     cells = _without_statistics(cells, axes)
     points = cells[axes].map(number_in).to_numpy(float)
     if not len(points):

@@ -28,10 +28,19 @@ def _content(text: str) -> str:
     return text.strip().lower() if number is None else f"{number:.6g}"
 
 
+def _as_written(cells: pd.Series, written: Collection[str]) -> list[str]:
+    """A column of names, each spelt as it was written: a spreadsheet saves 007 as 7."""
+    by_text = {plain(name): name for name in written}
+    by_number = {number_in(name): name for name in set(written) - set(cells) if number_in(name) is not None}
+    return [
+        name if name in written else by_text.get(plain(name), by_number.get(number_in(name), name)) for name in cells
+    ]
+
+
 def _digest(rows: pd.DataFrame) -> str:
     """The same after a spreadsheet has sorted the rows, or spelt their numbers in its own way."""
     lines = (
-        sorted((name, _content(text)) for name, text in zip(rows.columns, row, strict=True) if text.strip())
+        sorted((plain(name), _content(text)) for name, text in zip(rows.columns, row, strict=True) if text.strip())
         for row in rows.to_numpy()
     )
     return sha256(repr(sorted(lines)).encode()).hexdigest()[:16]
@@ -67,7 +76,7 @@ class SharedTable:
         return {}
 
     def _read(self, names: Collection[str]) -> Sheet:
-        """With pmjump's headings, and these `names`, spelt as they were written: a spreadsheet saves 007 as 7."""
+        """With pmjump's headings, and these `names`, spelt as they were written."""
         if not self.path.exists():
             return Sheet(pd.DataFrame(columns=[self.key], dtype=str), Style())
         wanted = (
@@ -76,13 +85,11 @@ class SharedTable:
         )
         sheet = read_sheet(self.path, set(self.columns).issubset, wanted)
         cells = sheet.cells.loc[:, [bool(heading.strip()) or column.any() for heading, column in sheet.cells.items()]]
-        cells = cells.rename(columns=lambda heading: plain(heading) if plain(heading) in self.columns else heading)
+        own = {*self.columns, *(heading for rows in self.pending.values() for heading in rows.columns)}
+        cells = cells.rename(columns=lambda heading: plain(heading) if plain(heading) in own else heading)
         if repeated := list(cells.columns[cells.columns.duplicated()]):
             raise ValueError(f"{self.path} has the heading {repeated[0]!r} twice. {wanted}")
-        absent = {_content(plain(name)): name for name in set(names) - set(cells[self.key])}
-        cells[self.key] = [
-            name if name in names else absent.get(_content(plain(name)), name) for name in cells[self.key]
-        ]
+        cells[self.key] = _as_written(cells[self.key], names)
         return replace(sheet, cells=cells)
 
     def _digests(self, cells: pd.DataFrame) -> dict[str, str]:

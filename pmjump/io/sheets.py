@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from pmjump.io.atomic import replacing
 
 _SEPARATORS = ",;\t| "
 _COMMA_DECIMAL = re.compile(r"[+-]?\d+,\d+(e[+-]?\d+)?", re.IGNORECASE)
+_GROUPED = re.compile(r"[+-]?\d{1,3}(?P<mark>[ ,.])\d{3}((?P=mark)\d{3})*((?!(?P=mark))[.,]\d+|(?<= \d{3}))")
 _POINT_DECIMAL = re.compile(r"[+-]?\d+\.\d+(e[+-]?\d+)?", re.IGNORECASE)
 
 
@@ -41,14 +43,17 @@ class Sheet:
 
 
 def plain(text: str) -> str:
-    """A heading or a word, without the case, spacing and marks of text that it was typed with."""
-    return " ".join(text.split()).strip("'\"").casefold()
+    """A heading or a word, whatever its case, spacing, quotes and form of accents."""
+    return " ".join(unicodedata.normalize("NFKC", text).split()).strip("'\"").casefold()
 
 
 def number_in(text: str) -> float | None:
-    """With a decimal point or comma."""
+    """With a decimal point or comma. Thousands may be parted by spaces, or by the one mark if the other follows."""
+    digits = plain(text).replace("\N{MINUS SIGN}", "-")
+    if grouped := _GROUPED.fullmatch(digits):
+        digits = digits.replace(grouped["mark"], "")
     with suppress(ValueError):
-        return float(plain(text).replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+        return float(digits.replace(",", "."))
     return None
 
 

@@ -23,12 +23,18 @@ def landmarks(tmp_path, text, encoding="utf-8"):
         "sep=;\nLandmarks, left hand\n\nrow;column\n1,5;2\n\n3;4",
         "name,row,column\na,1.5,2\nb,3,4\nMean,2.25,3\nTOTAL:,4.5,6\n",
         "row,column\n1.5,2\n3,4\nTotal,6\n",
+        "row,column\n(px),(px)\n1.5,2\n3,4\n",
         "row,column\n1.5,2\nrow,column\n3,4\n",
         " ,Label,X,Y\n1,,2,1.5\n2,,4,3\n3,Mean,3,2.25\n4,SD,1.414,1.061\n5,Min,2,1.5\n6,Max,4,3\n",
     ],
 )
 def test_landmarks_are_read_as_spreadsheets_save_them(text, tmp_path):
     assert landmarks(tmp_path, text).points.tolist() == [[1.5, 2], [3, 4]]
+
+
+@pytest.mark.parametrize("number", ["1,230.5", "1.230,5", "1\N{NO-BREAK SPACE}230,5", "1230,500"])
+def test_thousands_are_read_where_they_are_clear(number, tmp_path):
+    assert landmarks(tmp_path, f"row;column\n{number};1 000\n").points.tolist() == [[1230.5, 1000]]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
@@ -69,6 +75,15 @@ def test_rows_are_added_to_a_table_that_a_spreadsheet_saved(tmp_path):
     path.write_text("picture,count\n")
     with pytest.raises(ValueError, match="columns image, count"):
         SharedTable(path, COLUMNS)
+
+
+def test_respelt_names_and_headings_are_not_doubled(tmp_path):
+    path = tmp_path / "counts.csv"
+    for _ in range(2):
+        with SharedTable(path, COLUMNS) as table:
+            table.put("é 1", pd.DataFrame({"count": [1], "unit": ["mm"]}))
+        assert path.read_text("utf-8").splitlines() == ["image,count,unit", "é 1,1,mm"]
+        path.write_text("IMAGE,COUNT,UNIT \ne\u0301\u00a01,1,mm\n", "utf-8")
 
 
 def test_a_table_keeps_its_style_and_its_edits_are_told_from_a_spreadsheets_spelling(tmp_path):
