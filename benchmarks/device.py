@@ -50,12 +50,13 @@ def diffusion(outlines):
         point, _ = step.step(point)
     [array] = step.ensemble.arrays
     [block] = array.blocks
-    chain, before = block.chain, block.chain.accepted.sum()
-    coordinates = chain.coordinates[None, chain.order[: chain.count]]
-    moved, seconds = timed(lambda: array.diffuse(coordinates, np.ones((1, chain.count), bool), SWEEPS))
+    scene, tally = block.chain.scene, block.chain.tally
+    before = tally.accepted.sum()
+    coordinates = scene.coordinates[None, scene.order[: scene.count]]
+    moved, seconds = timed(lambda: array.diffuse(coordinates, np.ones((1, scene.count), bool), SWEEPS))
     rates["the array"] = int(moved[2].sum()) / seconds
-    seconds = timed(lambda: block.visit(SWEEPS * chain.count))[1]
-    rates["one core"] = (chain.accepted.sum() - before) / 2 / seconds
+    seconds = timed(lambda: block.run(SWEEPS * scene.count))[1]
+    rates["one core"] = (tally.accepted.sum() - before) / 2 / seconds
     print(f"Accepted moves a second of {len(start)} outlines:", *(f"{name} {n:,.0f};" for name, n in rates.items()))
 
 

@@ -27,7 +27,6 @@ from .applications.micrographs.groups import Measurements as Measurements
 from .applications.micrographs.segment import Segmentation as Segmentation, segment as segment
 from .applications.micrographs.trained import MicrographModel as MicrographModel
 from .applications.micrographs.training.train import train as train
-from .applications.resumable import sample_to_disk as sample_to_disk
 from .applications.running.workers import Workers as Workers
 from .applications.tracks.model import tracking_model as tracking_model
 from .applications.tracks.simulation import simulate_flights as simulate_flights
@@ -85,5 +84,11 @@ from .steppers.comparison import compare_samplers as compare_samplers
 from .steppers.jump_diffusion.annealing import anneal as anneal
 from .steppers.jump_diffusion.checks.round_trip import check_jump as check_jump
 from .steppers.jump_diffusion.step import JumpDiffusion as JumpDiffusion, Langevin as Langevin
+from .steppers.to_disk import sample_to_disk as sample_to_disk
 
 __version__: str
+from .distributions.scene.jumps import SplitMerge as SplitMerge
+from .distributions.scene.mark_distribution import MarkDistribution as MarkDistribution
+from .distributions.scene.mark_prior import MarkPrior as MarkPrior
+from .distributions.scene.region import Region as Region
+from .steppers.jump_diffusion.checks.statistical import MoveCheck as MoveCheck

@@ -67,6 +67,26 @@ def starry():
     pm.Normal("image", image, 1.5, observed=2 * np.exp(-0.3 * ((rows[:, None] - 2) ** 2 + (columns - 5) ** 2)))
 
 
+def blobs():
+    """Three axes, for the windows of both a sum and its pairs."""
+    axes = {"z": np.arange(4.0), "y": np.arange(5.0), "x": np.arange(6.0)}
+    scene = pj.Scene("s", count=_count(), marks={"flux": pm.Gamma.dist(3, 2), "place": pm.Uniform.dist(0, [3, 4, 5])})
+
+    def within(reach):
+        return lambda place: [(place[axis] - reach, place[axis] + reach) for axis in range(3)]
+
+    def blob(z, y, x, flux, place):
+        return flux * pt.exp(-((z - place[0]) ** 2 + (y - place[1]) ** 2 + (x - place[2]) ** 2))
+
+    z, y, x = np.meshgrid(*axes.values(), indexing="ij")
+    observed = 2 * np.exp(-0.5 * ((z - 1) ** 2 + (y - 3) ** 2 + (x - 2) ** 2))
+    pm.Normal("volume", scene.sum(blob, over=axes, window=within(2.2)), 1.5, observed=observed)
+    pm.Potential(
+        "apart",
+        scene.sum_pairs(lambda a, b: -pt.maximum(1 - ((a.place - b.place) ** 2).sum() / 4, 0), window=within(1)),
+    )
+
+
 def outlined():
     template = pj.Template.smooth(3.0, radius_spread=0.25, roughness=0.2, vertices=8)
     scene = pj.Scene("s", count=_count(), marks={"outline": pj.ClosedCurve.dist(FRAME, template)})
@@ -111,7 +131,7 @@ def classed():
     pj.GibbsTexture("image", scene, textures, temperature=25.0, observed=_ridge())
 
 
-ALL = (membranous, open_or_closed, classed, windowed, ordered, typed, repelling, starry, outlined)
+ALL = (membranous, open_or_closed, classed, windowed, ordered, typed, repelling, starry, blobs, outlined)
 
 
 @cache

@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from pmjump.io.atomic import replacing
 
 FORMAT_VERSION = 1
+# Work in progress differs from format 1 in the names of a `JumpDiffusion` chain's state.
+CHECKPOINT_FORMAT = 2
 
 
 def write_archive(
@@ -35,6 +37,8 @@ def read_archive(
         version = header["pmjump_format"]
     except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path} is not {kind}, or it is damaged. {remedy}") from error
-    if version > FORMAT_VERSION:
-        raise ValueError(f"{path} has format {version}, but this pmjump reads up to {FORMAT_VERSION}. Upgrade pmjump.")
+    if version > CHECKPOINT_FORMAT:
+        raise ValueError(
+            f"{path} has format {version}, but this pmjump reads up to {CHECKPOINT_FORMAT}. Upgrade pmjump."
+        )
     return header, arrays

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from numpy.typing import ArrayLike, NDArray
 
-from pmjump.io.archive import read_archive, write_archive
+from pmjump.io.archive import CHECKPOINT_FORMAT, read_archive, write_archive
 from pmjump.io.digests import digest_of_arrays
 
 # How the name of a command's folder for work in progress begins.
@@ -24,7 +24,7 @@ class Checkpoint:
         return Checkpoint(self.folder / name)
 
     def save(self, name: str, arrays: Mapping[str, ArrayLike]) -> None:
-        write_archive(self.folder / f"{name}.npz", {}, arrays, compressed=False)
+        write_archive(self.folder / f"{name}.npz", {"pmjump_format": CHECKPOINT_FORMAT}, arrays, compressed=False)
 
     def holds(self, name: str) -> bool:
         return (self.folder / f"{name}.npz").exists()

@@ -1,11 +1,11 @@
 """Cutting PyTensor graphs into what depends on given variables and what does not."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pytensor
+from numpy.typing import ArrayLike, NDArray
 from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.replace import graph_replace, vectorize_graph
@@ -22,17 +22,25 @@ INTERPRETED = Mode(
 _LARGEST_LITERAL = 4
 
 
-def evaluate(outputs: Sequence[Variable]) -> list[Any]:
+def evaluate(outputs: Sequence[Variable]) -> list[NDArray]:
     return pytensor.function([], list(outputs), mode=INTERPRETED)() if outputs else []
 
 
-def as_data(value: Any) -> Variable:
+def as_data(value: ArrayLike) -> Variable:
     """Floats that compiled code reads, so that other values and lengths need no compilation of their own."""
     return pytensor.shared(np.asarray(value, dtype=float))
 
 
 def substitute(outputs: Sequence[Variable], replacements: dict[Variable, Variable]) -> list[Variable]:
     return graph_replace(list(outputs), replacements, strict=False) if replacements else list(outputs)
+
+
+def over_leading_axes(function: Callable[[Variable], Variable], value: Variable, ndim: int) -> Variable:
+    """Apply a function of a value with `ndim` axes over any more that `value` has before them."""
+    if value.ndim == ndim:
+        return function(value)
+    one = TensorType("float64", value.type.shape[value.ndim - ndim :])()
+    return vectorize_graph(function(one), {one: value})
 
 
 def dependents(outputs: Sequence[Variable], roots: Iterable[Variable]) -> set[Variable]:

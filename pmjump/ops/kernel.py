@@ -45,6 +45,10 @@ class KernelOp(Op):
     def cache_key(cls) -> str | None:
         return code_key(cls, cls.run)
 
+    def padded_input(self, position: int, array: NDArray) -> NDArray:
+        """An input with the same meaning in a rounder shape, if there is one, since JAX compiles for each shape."""
+        return array
+
     def make_node(self, *inputs: TensorLike) -> Apply:
         tensors = [pt.as_tensor(x).astype(dtype) for x, dtype in zip(inputs, self.input_dtypes, strict=True)]
         return Apply(self, tensors, [output_type() for output_type in self.output_types(*tensors)])
@@ -96,4 +100,5 @@ class IndexOp(KernelOp):
 
 @register_funcify_and_cache_key(KernelOp)
 def _lower_kernel(op: KernelOp, node: Apply, **kwargs: object) -> tuple[Kernel, str | None]:
+    op.prepare_node(node, None, None, "py")
     return type(op).run, op.cache_key()

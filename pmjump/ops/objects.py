@@ -1,21 +1,24 @@
 """Ops on a list of objects, held as a matrix with one row an object."""
 
-from typing import Any
-
 import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.gradient import disconnected_type
 from pytensor.graph import Apply
+from pytensor.graph.basic import Variable
 
 from pmjump.ops.kernel import IndexOp, KernelOp, helper, kernel
+
+# The two entries of a span, or of a window.
+_START, _STOP = range(2)
 
 
 @kernel
 def _occupied_rows(slots: NDArray) -> NDArray:
     count = 0
     for slot in range(len(slots)):
-        count += not np.isnan(slots[slot, 0])
+        if not np.isnan(slots[slot, 0]):
+            count += 1
     objects = np.empty((count, slots.shape[1]))
     row = 0
     for slot in range(len(slots)):
@@ -32,10 +35,10 @@ class OccupiedRows(KernelOp):
     run = _occupied_rows
     input_dtypes = ("float64",)
 
-    def output_types(self, *inputs: Any) -> list[Any]:
+    def output_types(self, *inputs: Variable) -> list[pt.TensorType]:
         return [pt.TensorType("float64", (None, inputs[0].type.shape[1]))]
 
-    def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
+    def pullback(self, inputs: list[Variable], outputs: list[Variable], cotangents: list[Variable]) -> list[Variable]:
         [slots] = inputs
         return [pt.zeros(slots.shape)[pt.flatnonzero(~pt.isnan(slots[:, 0]))].set(cotangents[0])]
 
@@ -55,13 +58,13 @@ class PaddedRows(KernelOp):
     run = _padded_rows
     input_dtypes = ("float64", "int64")
 
-    def output_types(self, *inputs: Any) -> list[Any]:
+    def output_types(self, *inputs: Variable) -> list[pt.TensorType]:
         return [pt.TensorType("float64", (int(inputs[1].data), inputs[0].type.shape[1]))]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[True], [False]]
 
-    def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
+    def pullback(self, inputs: list[Variable], outputs: list[Variable], cotangents: list[Variable]) -> list[Variable]:
         return [cotangents[0][: inputs[0].shape[0]], disconnected_type()]
 
 
@@ -91,10 +94,10 @@ class SortingOrder(IndexOp):
     run = _sorting_order
     input_dtypes = ("float64",)
 
-    def output_types(self, *inputs: Any) -> list[Any]:
+    def output_types(self, *inputs: Variable) -> list[pt.TensorType]:
         return [pt.TensorType("int64", inputs[0].type.shape)]
 
-    def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
+    def infer_shape(self, node: Apply, shapes: list[tuple[Variable, ...]]) -> list[tuple[Variable, ...]]:
         return shapes
 
 
@@ -121,8 +124,8 @@ def _points_below(axis: NDArray, limit: float, inclusive: bool) -> int:
 def _spans(axis: NDArray, windows: NDArray) -> NDArray:
     spans = np.empty((len(windows), 2), np.int64)
     for row in range(len(windows)):
-        spans[row, 0] = _points_below(axis, windows[row, 0], False)
-        spans[row, 1] = max(spans[row, 0], _points_below(axis, windows[row, 1], True))
+        spans[row, _START] = _points_below(axis, windows[row, _START], False)
+        spans[row, _STOP] = max(spans[row, _START], _points_below(axis, windows[row, _STOP], True))
     return spans
 
 
@@ -132,37 +135,49 @@ class Spans(IndexOp):
     run = _spans
     input_dtypes = ("float64", "float64")
 
-    def output_types(self, *inputs: Any) -> list[Any]:
+    def output_types(self, *inputs: Variable) -> list[pt.TensorType]:
         return [pt.TensorType("int64", (inputs[1].type.shape[0], 2))]
 
 
+@helper
+def _points_in(spans: NDArray, owner: int) -> int:
+    points = 1
+    for axis in range(spans.shape[1]):
+        points *= spans[owner, axis, _STOP] - spans[owner, axis, _START]
+    return points
+
+
 @kernel
-def _window_points(rows: NDArray, columns: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+def _window_points(spans: NDArray) -> tuple[NDArray, NDArray]:
+    objects, axes, _ = spans.shape
     size = 0
-    for owner in range(len(rows)):
-        size += (rows[owner, 1] - rows[owner, 0]) * (columns[owner, 1] - columns[owner, 0])
+    for owner in range(objects):
+        size += _points_in(spans, owner)
     owners = np.empty(size, np.int64)
-    at_row = np.empty(size, np.int64)
-    at_column = np.empty(size, np.int64)
-    point = 0
-    for owner in range(len(rows)):
-        for row in range(rows[owner, 0], rows[owner, 1]):
-            for column in range(columns[owner, 0], columns[owner, 1]):
-                owners[point] = owner
-                at_row[point] = row
-                at_column[point] = column
-                point += 1
-    return owners, at_row, at_column
+    indices = np.empty((axes, size), np.int64)
+    first = 0
+    for owner in range(objects):
+        stop = first + _points_in(spans, owner)
+        for point in range(first, stop):
+            owners[point] = owner
+            # Count like an odometer, whose last axis turns fastest.
+            carry = 1
+            for axis in range(axes - 1, -1, -1):
+                index = spans[owner, axis, _STOP] if point == first else indices[axis, point - 1] + carry
+                carry = 1 if index == spans[owner, axis, _STOP] else 0
+                indices[axis, point] = spans[owner, axis, _START] if carry else index
+        first = stop
+    return owners, indices
 
 
 class WindowPoints(IndexOp):
-    """Every (object, row, column) inside the objects' row and column spans."""
+    """From spans of shape (objects, axes, 2): the owner of every point inside them, and its index on each axis."""
 
     run = _window_points
-    input_dtypes = ("int64", "int64")
+    input_dtypes = ("int64",)
 
-    def output_types(self, *inputs: Any) -> list[Any]:
-        return [pt.lvector] * 3
+    def output_types(self, *inputs: Variable) -> list[pt.TensorType]:
+        return [pt.lvector, pt.lmatrix]
 
 
 @helper
@@ -178,7 +193,8 @@ def _meeting_pairs(boxes: NDArray) -> tuple[NDArray, NDArray]:
     size = 0
     for one in range(len(boxes)):
         for other in range(one):
-            size += _boxes_meet(boxes, one, other)
+            if _boxes_meet(boxes, one, other):
+                size += 1
     first = np.empty(size, np.int64)
     second = np.empty(size, np.int64)
     pair = 0
@@ -197,5 +213,5 @@ class MeetingPairs(IndexOp):
     run = _meeting_pairs
     input_dtypes = ("float64",)
 
-    def output_types(self, *inputs: Any) -> list[Any]:
+    def output_types(self, *inputs: Variable) -> list[pt.TensorType]:
         return [pt.lvector] * 2

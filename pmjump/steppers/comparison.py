@@ -6,18 +6,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
+import xarray as xr
+from pymc.sampling.parallel import Draw
 
 from pmjump.analysis.counts import convergence, count_probabilities
 from pmjump.analysis.draws import SceneDraws
-from pmjump.distributions.scene.scene import SceneVariable
+from pmjump.distributions.scene.scene import SceneVariable, free_scenes
 from pmjump.steppers.switches import obstacle, switched_model
 
 
-def timed_sample(draws: int, *, tune: int, chains: int, **options: Any) -> tuple[Any, float]:
+def timed_sample(draws: int, *, tune: int, chains: int, **options: Any) -> tuple[xr.DataTree, float]:
     """`pm.sample` in this process, and the CPU seconds that it spent after tuning."""
     times = []
 
-    def note(trace: Any, draw: Any) -> None:
+    def note(trace: object, draw: Draw) -> None:
         if draw.draw_idx in (tune - 1, tune + draws - 1):
             times.append(time.process_time())
 
@@ -27,14 +29,14 @@ def timed_sample(draws: int, *, tune: int, chains: int, **options: Any) -> tuple
 
 
 def compare_samplers(
-    model: Any = None,
+    model: pm.Model | None = None,
     *,
-    scene: Any = None,
+    scene: SceneVariable | str | None = None,
     draws: int = 1000,
     tune: int = 1000,
     chains: int = 4,
     switches: bool = True,
-    random_seed: Any = None,
+    random_seed: int | np.random.Generator | None = None,
     **options: Any,
 ) -> pd.DataFrame:
     """Sample a model in three ways, and tabulate their agreement and speed.
@@ -51,7 +53,7 @@ def compare_samplers(
     p(k), also as `difference_in_mcse`.
     """
     model = pm.modelcontext(model)
-    scenes = [rv for rv in model.free_RVs if isinstance(rv, SceneVariable)]
+    scenes = free_scenes(model)
     chosen = [rv for rv in scenes if scene is None or rv.name == getattr(scene, "name", scene)]
     if len(chosen) != 1 or tune < 1:
         raise ValueError(f"Pass scene= one of the model's scenes, {[rv.name for rv in scenes]}, and a positive tune.")
@@ -74,7 +76,7 @@ def compare_samplers(
     return table
 
 
-def _row(idata: Any, seconds: float, scene: Any, first: pd.DataFrame) -> dict[str, float]:
+def _row(idata: xr.DataTree, seconds: float, scene: SceneVariable, first: pd.DataFrame) -> dict[str, float]:
     summary = convergence(SceneDraws.read(idata, scene))
     own, first = count_probabilities(idata, scene).align(first, fill_value=0.0)
     gaps = abs(own["probability"] - first["probability"])

@@ -6,31 +6,31 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 type Draw = tuple[dict[str, NDArray], dict[str, float]]
 
 _SECONDS_BETWEEN_SAVES = 3.0
+# What a stored draw's variables and its statistics are named after.
+_PREFIXES = ("v.", "s.")
 
 
 class Store(Protocol):
-    def save(self, name: str, arrays: Mapping[str, Any]) -> None: ...
+    def save(self, name: str, arrays: Mapping[str, ArrayLike]) -> None: ...
     def holds(self, name: str) -> bool: ...
     def load(self, name: str) -> dict[str, NDArray]: ...
 
 
-type Carried = Mapping[str, tuple[Any, str]]
+# By the name that a file holds it under: an owner, and its attribute that a chain carries from draw to draw.
+# That is an array, a number, a list of those, or a generator.
+type Carried = Mapping[str, tuple[object, str]]
+type Stored = Mapping[str, NDArray]
 
 
-def carried(prefix: str, owner: Any, names: str) -> dict[str, tuple[Any, str]]:
-    """Attributes that a chain carries from draw to draw: arrays, numbers, lists of those, or a generator."""
-    return {f"{prefix}.{name}": (owner, name) for name in names.split()}
-
-
-def snapshot(state: Carried) -> dict[str, Any]:
+def snapshot(state: Carried) -> dict[str, ArrayLike]:
     values = {key: getattr(*place) for key, place in state.items()}
     return {
         k: json.dumps(v.bit_generator.state) if isinstance(v, np.random.Generator) else v for k, v in values.items()
@@ -46,10 +46,10 @@ def restore(state: Carried, arrays: Mapping[str, NDArray]) -> None:
         elif isinstance(present, np.ndarray) and present.shape == stored.shape:
             # In place, since compiled code and other views may share the memory.
             present[...] = stored
+        elif isinstance(present, list):
+            setattr(owner, name, list(stored))
         else:
-            setattr(
-                owner, name, list(stored) if isinstance(present, list) else stored if stored.ndim else stored.item()
-            )
+            setattr(owner, name, stored if stored.ndim else stored.item())
 
 
 @contextmanager
@@ -72,19 +72,30 @@ def _stored_draws(store: Store, count: int) -> Iterator[Draw]:
     done = 0
     while done < count:
         arrays = store.load(f"draws-{done}")
-        groups = [{key[2:]: rows for key, rows in arrays.items() if key[0] == kind} for kind in "vs"]
-        for row in range(length := len(next(iter(arrays.values())))):
+        variables, statistics = (
+            {key.removeprefix(prefix): rows for key, rows in arrays.items() if key.startswith(prefix)}
+            for prefix in _PREFIXES
+        )
+        length = len(next(iter(arrays.values())))
+        for row in range(length):
             yield (
-                {n: rows[row, ...] for n, rows in groups[0].items()},
-                {n: rows[row].item() for n, rows in groups[1].items()},
+                {name: rows[row, ...] for name, rows in variables.items()},
+                {name: rows[row].item() for name, rows in statistics.items()},
             )
         done += length
 
 
 def run_chain(
-    advance: Callable[[int], Draw], total: int, state: Callable[[], Carried], store: Store | None
+    advance: Callable[[int], Draw],
+    total: int,
+    state: Callable[[], Carried],
+    store: Store | None,
+    upgrade: Callable[[Stored], Stored] = dict,
 ) -> Iterator[Draw]:
-    """Yield `total` draws: first any that `store` holds, then `advance(index)` for the rest."""
+    """Yield `total` draws: first any that `store` holds, then `advance(index)` for the rest.
+
+    `upgrade` brings a state that an earlier release stored to today's names.
+    """
     if store is None:
         yield from map(advance, range(total))
         return
@@ -93,15 +104,17 @@ def run_chain(
     due = time.monotonic() + _SECONDS_BETWEEN_SAVES
     is_whole = True
     if store.holds("state"):
-        restore(state(), arrays := store.load("state"))
-        yield from _stored_draws(store, saved := int(arrays["done"]))
+        stored = upgrade(store.load("state"))
+        restore(state(), stored)
+        saved = int(stored["done"])
+        yield from _stored_draws(store, saved)
 
     def save() -> None:
         nonlocal saved, due
         columns = {
-            f"{kind}.{name}": [draw[side][name] for draw in pending]
-            for side, kind in enumerate("vs")
-            for name in pending[0][side]
+            prefix + name: [draw[name] for draw in group]
+            for prefix, group in zip(_PREFIXES, zip(*pending, strict=True), strict=True)
+            for name in group[0]
         }
         store.save(f"draws-{saved}", columns)
         # The state comes second and says how many draws count, so a kill between the two loses nothing.

@@ -1,7 +1,5 @@
 """A scene rewritten as PyMC users do without pmjump: a fixed number of slots, each with a switch."""
 
-from typing import Any
-
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -11,16 +9,17 @@ from pytensor.graph.traversal import ancestors
 
 from pmjump.distributions.scene.capacity import count_log_probabilities
 from pmjump.distributions.scene.layout import HEADER_SIZE
+from pmjump.distributions.scene.scene import SceneVariable
 from pmjump.ops.graphs import substitute
 
 _MOST_SLOTS = 200
 
 
-def obstacle(model: Any, scene: Variable, scenes: int) -> str | None:
+def obstacle(model: pm.Model, scene: SceneVariable, scenes: int) -> str | None:
     """Why the model has no plain form with switches, if it has none."""
-    prior = scene.owner.op.law
+    prior = scene.prior
     formula = prior.marks.formula
-    of_marks = prior.divide(scene.owner.op.dist_params(scene.owner))[1]
+    of_marks = prior.divide(scene.parameters).of_marks
     if scenes > 1:
         return "the model has several scenes"
     if prior.capacity > _MOST_SLOTS:
@@ -30,13 +29,13 @@ def obstacle(model: Any, scene: Variable, scenes: int) -> str | None:
     return None
 
 
-def switched_model(model: Any, scene: Variable) -> tuple[Any, Variable]:
+def switched_model(model: pm.Model, scene: SceneVariable) -> tuple[pm.Model, Variable]:
     """The same posterior, and its switches. A slot that is off keeps drawing its marks from their prior."""
-    prior = scene.owner.op.law
+    prior = scene.prior
     name = scene.name
     point = model.initial_point()
     slots = prior.capacity
-    parameters = model.replace_rvs_by_values(scene.owner.op.dist_params(scene.owner))
+    parameters = model.replace_rvs_by_values(scene.parameters)
     of_count, of_marks, _ = prior.divide(parameters)
     start = prior.layout.unpack(point[name])
     rng = np.random.default_rng(0)

@@ -114,12 +114,13 @@ def test_outlines_diffuse_on_the_device_under_the_loops_own_density():
     outlines = np.array([[20, 20], [28, 24], [78, 94]])[:, None] + 7 * SHAPES.draw(np.random.default_rng(0), 3)
     array = array_of(model, {"s": scene.pack(outline=outlines)})
     chain = array.blocks[0].chain
-    members = chain.order[: chain.count]
-    data = [*array.static, *object_array.unpack(chain.dynamic, array.program.dynamic_inputs)]
+    scene = chain.scene
+    members = scene.order[: scene.count]
+    data = [*array.static, *object_array.unpack(chain.target.dynamic, array.program.dynamic_inputs)]
     with object_array.graph_precision():
-        facts = np.asarray(array.sweeper.facts(data, chain.coordinates[members]))
-    np.testing.assert_allclose(facts, chain.facts[members], atol=1e-5)
-    assert array.diffuse(chain.coordinates[None, members], np.ones((1, chain.count), bool), 20)[2] > 2 * chain.count
+        facts = np.asarray(array.sweeper.cache(data, scene.coordinates[members]))
+    np.testing.assert_allclose(facts, scene.cache[members], atol=1e-5)
+    assert array.diffuse(scene.coordinates[None, members], np.ones((1, scene.count), bool), 20)[2] > 2 * scene.count
 
 
 @pytest.mark.slow

@@ -16,7 +16,7 @@ from pmjump.applications.micrographs.training import network
 from pmjump.io import archive
 from pmjump.io.checkpoint import Checkpoint
 from pmjump.steppers import resuming
-from pmjump.steppers.jump_diffusion import sampler
+from pmjump.steppers.jump_diffusion import ensemble
 from tests.applications.test_anatomy import LABELS, TEMPLATE, deformed
 
 SIGNAL = 3 * np.exp(-0.5 * ((np.arange(120) - 60) / 6) ** 2) + np.random.default_rng(0).normal(size=120)
@@ -52,14 +52,14 @@ def test_a_chain_goes_on_from_any_draw(stop, tmp_path):
 
 
 def test_ctrl_c_returns_the_draws_so_far(whole, tmp_path, monkeypatch):
-    calls, draw = iter(range(10**6)), sampler.Ensemble.draw
+    calls, draw = iter(range(10**6)), ensemble.Ensemble.draw
 
     def interrupted(*arguments):
         if next(calls) == 100:
             signal.raise_signal(signal.SIGINT)
         return draw(*arguments)
 
-    monkeypatch.setattr(sampler.Ensemble, "draw", interrupted)
+    monkeypatch.setattr(ensemble.Ensemble, "draw", interrupted)
     xr.testing.assert_equal(run(tmp_path).posterior.to_dataset(), whole.posterior.to_dataset().isel(draw=slice(10)))
     xr.testing.assert_equal(run(tmp_path).posterior.to_dataset(), whole.posterior.to_dataset())
 

@@ -1,24 +1,18 @@
 """The coordinates in which outlines diffuse: a global similarity, and standard normal weights of deformations."""
 
-from typing import Any
-
 import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
 from pytensor.graph.basic import Variable
-from pytensor.graph.replace import vectorize_graph
 
 from pmjump.distributions.curves.kernels.harmonics import Analyse, Synthesise, harmonic_table, unit_roots
 from pmjump.distributions.curves.template import Shapes
-from pmjump.ops.graphs import as_data
+from pmjump.ops.graphs import as_data, over_leading_axes
 
-
-def each(function: Any, value: Variable, ndim: int) -> Variable:
-    """Apply a function of one outline, or of its coordinates, over any leading axes."""
-    if value.ndim == ndim:
-        return function(value)
-    one = pt.tensor(dtype="float64", shape=value.type.shape[-ndim:])
-    return vectorize_graph(function(one), {one: value})
+# The first coordinates. Only a template that turns has the angle; the weights of the modes follow.
+CENTRE_ROW, CENTRE_COLUMN, LOG_RADIUS, ANGLE = range(4)
+_CENTRE = slice(CENTRE_ROW, LOG_RADIUS)
+_AFTER_ANGLE = ANGLE + 1
 
 
 class OutlineCoordinates(Transform):
@@ -40,22 +34,25 @@ class OutlineCoordinates(Transform):
     def backward(self, value: Variable, *inputs: Variable) -> Variable:
         def place(coordinates: Variable) -> Variable:
             position = np.arange(2 * self.size)
-            is_centre, is_radius, is_mode = (part.astype(float) for part in (position < 2, position == 2, position > 2))
-            weights = is_centre * coordinates + pt.exp(coordinates[2]) * (is_radius + is_mode * coordinates)
+            is_centre, is_radius, is_mode = (
+                part.astype(float) for part in (position < LOG_RADIUS, position == LOG_RADIUS, position > LOG_RADIUS)
+            )
+            weights = is_centre * coordinates + pt.exp(coordinates[LOG_RADIUS]) * (is_radius + is_mode * coordinates)
             return Synthesise()(weights, self.basis, self.roots)
 
-        return each(place, value, 1)
+        return over_leading_axes(place, value, 1)
 
     def forward(self, value: Variable, *inputs: Variable) -> Variable:
         def locate(outline: Variable) -> Variable:
             weights = Analyse()(outline, self.duals, self.roots)
-            located = pt.concatenate([weights[:2], pt.log(weights[2:3]), weights[3:] / weights[2]])
+            radius = weights[LOG_RADIUS]
+            located = pt.concatenate([weights[_CENTRE], [pt.log(radius)], weights[LOG_RADIUS + 1 :] / radius])
             return pt.specify_shape(located, (2 * self.size,))
 
-        return each(locate, value, 2)
+        return over_leading_axes(locate, value, 2)
 
     def log_jac_det(self, value: Variable, *inputs: Variable) -> Variable:
-        return (2 * self.size - 2) * value[..., 2] + as_data(self.log_volume)
+        return (2 * self.size - 2) * value[..., LOG_RADIUS] + as_data(self.log_volume)
 
 
 class TurningCoordinates(Transform):
@@ -81,22 +78,22 @@ class TurningCoordinates(Transform):
 
     def backward(self, value: Variable, *inputs: Variable) -> Variable:
         def place(coordinates: Variable) -> Variable:
-            shape = self.mean + (coordinates[4:, None] * self.modes).sum(axis=0).reshape((self.size, 2))
-            return coordinates[:2] + pt.exp(coordinates[2]) * self._turned(shape, coordinates[3])
+            shape = self.mean + (coordinates[_AFTER_ANGLE:, None] * self.modes).sum(axis=0).reshape((self.size, 2))
+            return coordinates[_CENTRE] + pt.exp(coordinates[LOG_RADIUS]) * self._turned(shape, coordinates[ANGLE])
 
-        return each(place, value, 1)
+        return over_leading_axes(place, value, 1)
 
     def forward(self, value: Variable, *inputs: Variable) -> Variable:
         def locate(outline: Variable) -> Variable:
-            pose = (self.duals[:4] * outline.reshape((2 * self.size,))).sum(axis=1)
-            radius = pt.sqrt(pose[2] ** 2 + pose[3] ** 2)
-            angle = pt.arctan2(pose[3], pose[2])
-            weights = (self.duals[4:] * self._turned(outline - pose[:2], -angle).reshape((2 * self.size,))).sum(
-                axis=1
-            ) / radius
-            return pt.specify_shape(pt.concatenate([pose[:2], [pt.log(radius), angle], weights]), (2 * self.size,))
+            row, column, along, across = (self.duals[:_AFTER_ANGLE] * outline.reshape((2 * self.size,))).sum(axis=1)
+            centre = pt.stack([row, column])
+            radius = pt.sqrt(along**2 + across**2)
+            angle = pt.arctan2(across, along)
+            upright = self._turned(outline - centre, -angle).reshape((2 * self.size,))
+            weights = (self.duals[_AFTER_ANGLE:] * upright).sum(axis=1) / radius
+            return pt.specify_shape(pt.concatenate([centre, [pt.log(radius), angle], weights]), (2 * self.size,))
 
-        return each(locate, value, 2)
+        return over_leading_axes(locate, value, 2)
 
     def log_jac_det(self, value: Variable, *inputs: Variable) -> Variable:
-        return (2 * self.size - 2) * value[..., 2] + as_data(self.log_volume)
+        return (2 * self.size - 2) * value[..., LOG_RADIUS] + as_data(self.log_volume)

@@ -1,8 +1,8 @@
 """`Births`: where to propose new objects."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -12,14 +12,16 @@ from pymc.pytensorf import find_rng_nodes
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
-from pmjump.distributions.scene.marks import Sampler, model_variables, require_distribution
+from pmjump.distributions.scene.interpreted import InterpretedFunction
+from pmjump.distributions.scene.mark_prior import MarkPriors
+from pmjump.distributions.scene.marks import model_variables, require_distribution
 from pmjump.ops.graphs import Formula, dependents, frontier
 
 
 class IndependentDraws:
     """Named PyMC distributions that depend on data at most, and are drawn in batches."""
 
-    def __init__(self, distributions: Mapping[str, Any], role: str) -> None:
+    def __init__(self, distributions: Mapping[str, Variable], role: str) -> None:
         for name, distribution in distributions.items():
             require_distribution(distribution, f"{role} {name!r}")
             others = model_variables() | ({*distributions.values()} - {distribution})
@@ -32,16 +34,16 @@ class IndependentDraws:
         self.names = list(distributions)
         self.formula, self.outside = Formula.enclose([], outputs, outside)
 
-    def draw(self, rng: np.random.Generator, size: int, outside: Sequence[Any]) -> dict[str, NDArray]:
+    def draw(self, rng: np.random.Generator, size: int, outside: Sequence[NDArray]) -> dict[str, NDArray]:
         return dict(zip(self.names, self._sampler(rng, size, *outside), strict=True)) if self.names else {}
 
     @cached_property
-    def _sampler(self) -> Sampler:
+    def _sampler(self) -> InterpretedFunction:
         size = pt.lscalar("size")
         batches: list[Variable] = [change_dist_size(rv, size, expand=True) for rv in self.formula.outputs]
-        return Sampler([size, *self.formula.captured], batches)
+        return InterpretedFunction([size, *self.formula.captured], batches)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_sampler"}
 
 
@@ -57,5 +59,15 @@ class Births(IndependentDraws):
     >>> idata = pm.sample(step=pj.JumpDiffusion([pulses], births=guide))
     """
 
-    def __init__(self, **marks: Any) -> None:
+    def __init__(self, **marks: Variable) -> None:
         super().__init__(marks, "Birth proposal")
+
+
+class BirthGuide(ABC):
+    """A likelihood that knows where a scene's objects may be."""
+
+    @abstractmethod
+    def births(
+        self, scene: Variable, priors: MarkPriors, observed: Variable, parameters: Sequence[Variable]
+    ) -> Births | None:
+        """None if this is not a likelihood of that scene."""

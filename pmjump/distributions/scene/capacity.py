@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import vectorize_graph
 
-from pmjump.distributions.scene.marks import Sampler
+from pmjump.distributions.scene.interpreted import InterpretedFunction
 from pmjump.ops.graphs import Formula
 
 LARGEST_CAPACITY = 100_000
@@ -35,7 +35,7 @@ def choose_capacity(count: Formula, outside: Sequence[Variable], max_count: int 
         return int(max_count)
     parameters = _most_generous_parameters(count, outside) if outside else []
     counts = pt.lvector("counts")
-    table = Sampler([counts, *count.captured], [count_log_probabilities(count, counts, count.captured)])
+    table = InterpretedFunction([counts, *count.captured], [count_log_probabilities(count, counts, count.captured)])
     for limit in (1000, LARGEST_CAPACITY):
         probabilities = np.exp(table(np.random.default_rng(0), np.arange(limit + 1), *parameters)[0])
         if probabilities.sum() > 1 - 1e-7:
@@ -48,7 +48,7 @@ def choose_capacity(count: Formula, outside: Sequence[Variable], max_count: int 
 
 def _most_generous_parameters(count: Formula, outside: Sequence[Variable]) -> list[np.ndarray]:
     rng = np.random.default_rng(0)
-    sampler = Sampler([], [*count([], outside), *outside])
+    sampler = InterpretedFunction([], [*count([], outside), *outside])
     try:
         draws = [sampler(rng) for _ in range(_HYPERPRIOR_DRAWS)]
     except NotImplementedError:

@@ -5,8 +5,9 @@ method knowing of it. It also records the formula for one object or pair, which 
 """
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
+from numpy.typing import NDArray
 from pytensor.compile import optdb
 from pytensor.gradient import disconnected_type
 from pytensor.graph import Apply, FunctionGraph, Op
@@ -15,6 +16,8 @@ from pytensor.graph.replace import _vectorize_node
 from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 
 from pmjump.ops.graphs import Formula
+
+_OBJECTS = 1
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,12 @@ class PairSum:
 
     formula: Formula
 
+    @property
+    def axes(self) -> int:
+        """Of the window; 0 if there is none."""
+        _, *ends = self.formula.outputs
+        return len(ends) // 2
+
 
 class Marker(Op):
     """Inputs: the result, the matrix of objects, any coordinates, then what the formula captured."""
@@ -53,19 +62,28 @@ class Marker(Op):
     def __init__(self, meaning: Count | ObjectSum | PairSum) -> None:
         self.meaning = meaning
 
+    @staticmethod
+    def objects(node: Apply) -> Variable:
+        return node.inputs[_OBJECTS]
+
+    @staticmethod
+    def context(node: Apply) -> list[Variable]:
+        """The coordinates, and then what the formula captured."""
+        return node.inputs[_OBJECTS + 1 :]
+
     def make_node(self, result: Variable, *context: Variable) -> Apply:
         return Apply(self, [result, *context], [result.type()])
 
-    def perform(self, node: Apply, inputs: list[Any], outputs: list[list[Any]]) -> None:
+    def perform(self, node: Apply, inputs: list[NDArray], outputs: list[list[NDArray]]) -> None:
         outputs[0][0] = inputs[0]
 
-    def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
+    def infer_shape(self, node: Apply, shapes: list[tuple[Variable, ...]]) -> list[tuple[Variable, ...]]:
         return shapes[:1]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[position == 0] for position in range(len(node.inputs))]
 
-    def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
+    def pullback(self, inputs: list[Variable], outputs: list[Variable], cotangents: list[Variable]) -> list[Variable]:
         return [cotangents[0], *(disconnected_type() for _ in inputs[1:])]
 
     def __str__(self) -> str:

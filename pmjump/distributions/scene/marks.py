@@ -5,15 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.logprob.abstract import MeasurableOp
-from pymc.pytensorf import compile as compile_with_updates, find_rng_nodes, reseed_rngs
+from pymc.pytensorf import find_rng_nodes
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import vectorize_graph
@@ -22,11 +21,17 @@ from pytensor.graph.utils import MissingInputError
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.type import TensorType
 
-from pmjump.distributions.scene.layout import Column, Layout
-from pmjump.ops.graphs import INTERPRETED, Formula, dependents, substitute
+from pmjump.distributions.scene.interpreted import InterpretedFunction
+from pmjump.distributions.scene.layout import Layout
+from pmjump.distributions.scene.mark_prior import MarkPrior, MarkPriors
+from pmjump.ops.graphs import Formula, dependents, substitute
+
+type GivenPrior = Variable | Callable[..., Variable]
+# From a generator, a number of draws, those of the earlier marks, and the values of outside variables.
+type _DrawMark = Callable[[np.random.Generator, int, Sequence[NDArray], Sequence[NDArray]], ArrayLike]
 
 
-def named_arguments(function: Callable[..., Any], available: Sequence[str], role: str) -> list[str]:
+def named_arguments(function: Callable[..., object], available: Sequence[str], role: str) -> list[str]:
     """The names in `available` that `function` asks for."""
     parameters = inspect.signature(function).parameters.values()
     for parameter in parameters:
@@ -40,7 +45,7 @@ def named_arguments(function: Callable[..., Any], available: Sequence[str], role
     return [parameter.name for parameter in parameters if parameter.name in available]
 
 
-def call_by_name(function: Callable[..., Any], values: Mapping[str, Any], role: str) -> Any:
+def call_by_name[T](function: Callable[..., T], values: Mapping[str, Variable], role: str) -> T:
     return function(**{name: values[name] for name in named_arguments(function, list(values), role)})
 
 
@@ -49,7 +54,7 @@ def model_variables() -> set[Variable]:
     return set() if model is None else set(model.basic_RVs)
 
 
-def require_distribution(candidate: Any, role: str) -> None:
+def require_distribution(candidate: object, role: str) -> None:
     if not (isinstance(candidate, Variable) and isinstance(candidate.owner_op, MeasurableOp)):
         raise TypeError(f"{role} must be a PyMC distribution such as pm.Poisson.dist(3), not {candidate!r}.")
     if candidate in model_variables():
@@ -96,9 +101,9 @@ class Marks:
     formula: Formula
 
     @classmethod
-    def trace(cls, marks: Mapping[str, Any]) -> tuple["Marks", list[Variable]]:
+    def trace(cls, marks: Mapping[str, GivenPrior]) -> tuple["Marks", list[Variable]]:
         """Return the marks, and the outside variables that they depend on."""
-        columns: list[Column] = []
+        layout = Layout(())
         values: dict[str, Variable] = {}
         earlier: dict[Variable, Variable] = {}
         distributions = []
@@ -110,12 +115,21 @@ class Marks:
             require_distribution(original, role)
             # One distribution object may serve two marks; each then needs a generator of its own.
             distribution = _with_own_generators(original, earlier)
-            column = Column(name, columns[-1].stop if columns else 0, static_shape(distribution, name), original.dtype)
-            values[name] = earlier[original] = pt.tensor(name, dtype=column.dtype, shape=column.shape)
-            columns.append(column)
+            shape = static_shape(distribution, name)
+            layout = layout.with_column(name, shape, original.dtype)
+            values[name] = pt.tensor(name, dtype=original.dtype, shape=shape)
+            earlier[original] = values[name]
             distributions.append(distribution)
         formula, outside = Formula.enclose(list(values.values()), distributions, outside_variables(distributions))
-        return cls(Layout(tuple(columns)), formula), outside
+        return cls(layout, formula), outside
+
+    def priors(self, outside: Sequence[Variable]) -> MarkPriors:
+        """Each mark's prior, given what stands for the outside variables."""
+        formula = self.formula
+        zeros = [pt.zeros(earlier.type.shape, earlier.dtype) for earlier in formula.arguments]
+        dependent = dependents(formula.outputs, formula.arguments)
+        named = zip(self.layout.names, formula(zeros, outside), formula.outputs, strict=True)
+        return {name: MarkPrior(bound, prior in dependent) for name, bound, prior in named}
 
     def log_density(self, values: Mapping[str, Variable], outside: Sequence[Variable]) -> Variable:
         """The joint log density at one object's `values`."""
@@ -131,14 +145,14 @@ class Marks:
         self,
         rng: np.random.Generator,
         size: int,
-        outside: Sequence[Any],
+        outside: Sequence[NDArray],
         given: Mapping[str, NDArray] | None = None,
     ) -> dict[str, NDArray]:
         """`size` draws of every mark, where those in `given` are drawn already."""
         drawn: dict[str, NDArray] = {}
         for position, column in enumerate(self.layout.columns):
             if given and column.name in given:
-                values = given[column.name]
+                values: ArrayLike = given[column.name]
             else:
                 try:
                     values = self._samplers[position](rng, size, list(drawn.values()), outside) if size else np.empty(0)
@@ -148,16 +162,16 @@ class Marks:
             drawn[column.name] = np.reshape(values, (size, *column.shape)).astype(column.dtype)
         return drawn
 
-    def draw_rows(self, rng: np.random.Generator, size: int, outside: Sequence[Any]) -> NDArray:
+    def draw_rows(self, rng: np.random.Generator, size: int, outside: Sequence[NDArray]) -> NDArray:
         return self.layout.join(self.draw(rng, size, outside))
 
     @cached_property
-    def _samplers(self) -> list[Callable[..., Any]]:
+    def _samplers(self) -> list[_DrawMark]:
         arguments = self.formula.arguments
         captured = self.formula.captured
         return [_mark_sampler(rv, arguments[:position], captured) for position, rv in enumerate(self.formula.outputs)]
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {"layout": self.layout, "formula": self.formula}
 
 
@@ -169,10 +183,8 @@ def _with_own_generators(distribution: Variable, earlier: dict[Variable, Variabl
     return substitute([distribution], replacements)[0]
 
 
-def _mark_sampler(
-    distribution: Variable, earlier: Sequence[Variable], captured: Sequence[Variable]
-) -> Callable[..., Any]:
-    """A function (rng, size, draws of the earlier marks, outside values) that draws this mark."""
+def _mark_sampler(distribution: Variable, earlier: Sequence[Variable], captured: Sequence[Variable]) -> _DrawMark:
+    """Draws in batches where the distribution allows it."""
     size = pt.lscalar("size")
     batches = [pt.tensor(dtype=value.dtype, shape=(None, *value.type.shape)) for value in earlier]
     batched = None
@@ -184,20 +196,7 @@ def _mark_sampler(
         # Symbolic distributions do not vectorise reliably.
         batched = vectorize_graph(distribution, dict(zip(earlier, batches, strict=True)))
     if batched is None:
-        one = Sampler([*earlier, *captured], [distribution])
+        one = InterpretedFunction([*earlier, *captured], [distribution])
         return lambda rng, count, drawn, outside: [one(rng, *(x[n] for x in drawn), *outside)[0] for n in range(count)]
-    many = Sampler([size, *batches, *captured], [batched])
+    many = InterpretedFunction([size, *batches, *captured], [batched])
     return lambda rng, count, drawn, outside: many(rng, count, *drawn, *outside)[0]
-
-
-class Sampler:
-    """An interpreted function of symbolic outputs, whose random parts are seeded from a NumPy generator."""
-
-    def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
-        self._generators = find_rng_nodes(list(outputs))
-        self._function = compile_with_updates(list(inputs), list(outputs), mode=INTERPRETED, on_unused_input="ignore")
-
-    def __call__(self, rng: Any, *inputs: Any) -> list[NDArray]:
-        if self._generators:
-            reseed_rngs(self._generators, int(rng.integers(2**62)))
-        return self._function(*inputs)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
@@ -12,12 +12,30 @@ from pymc.distributions.distribution import support_point
 from pytensor.graph.basic import Variable
 
 from pmjump.distributions.scene.capacity import SceneFullError, count_log_probabilities
+from pmjump.distributions.scene.guard import RequireJumps
+from pmjump.distributions.scene.interpreted import InterpretedFunction
 from pmjump.distributions.scene.layout import HEADER_SIZE, LOG_DENSITY_ENTRY, UNCHOSEN, Layout
-from pmjump.distributions.scene.marks import Marks, Sampler
+from pmjump.distributions.scene.marks import Marks
 from pmjump.distributions.scene.sums import pair_total, sum_objects
 from pmjump.ops.graphs import Formula
 
 _SWEEPS = 50
+_BIRTH, _DEATH, _REPLACEMENT = _MOVES = range(3)
+
+
+class Parameters[T](NamedTuple):
+    """The outside variables of a scene's prior, or their values."""
+
+    of_count: Sequence[T]
+    of_marks: Sequence[T]
+    of_interaction: Sequence[T]
+
+
+class _Counts(NamedTuple):
+    drawn: int
+    typical: int
+    # From 0 to one more than the capacity.
+    log_probabilities: NDArray
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,16 +55,16 @@ class ScenePrior:
     def shape(self) -> tuple[int]:
         return (HEADER_SIZE + self.capacity * self.layout.width,)
 
-    def divide[T](self, parameters: Sequence[T]) -> tuple[Sequence[T], Sequence[T], Sequence[T]]:
+    def divide[T](self, parameters: Sequence[T]) -> Parameters[T]:
         """The parameters of the count, of the marks, and of the interaction, which follow the capacity."""
         first = 1 + len(self.count.captured)
         second = first + len(self.marks.formula.captured)
-        return parameters[1:first], parameters[first:second], parameters[second:]
+        return Parameters(parameters[1:first], parameters[first:second], parameters[second:])
 
     def log_interaction(self, objects: Variable, parameters: Sequence[Variable]) -> Variable:
         if self.interaction is None:
             return pt.zeros(())
-        return pair_total(self.layout, objects, self.interaction, self.divide(parameters)[2])
+        return pair_total(self.layout, objects, self.interaction, self.divide(parameters).of_interaction)
 
     def log_density(self, value: Variable, parameters: Sequence[Variable]) -> Variable:
         of_count, of_marks, _ = self.divide(parameters)
@@ -55,6 +73,7 @@ class ScenePrior:
             count_log_probabilities(self.count, objects.shape[0], of_count)
             + sum_objects(self.layout, objects, lambda **marks: self.marks.log_density(marks, of_marks))
             + self.log_interaction(objects, parameters)
+            + RequireJumps()(value, objects.shape[0])
         )
 
     def draw(self, rng: np.random.Generator, size: int, *parameters: NDArray) -> NDArray:
@@ -62,7 +81,7 @@ class ScenePrior:
 
     def _draw_one(self, rng: np.random.Generator, parameters: Sequence[NDArray]) -> NDArray:
         of_count, of_marks, _ = self.divide(parameters)
-        count = int(self._count_sampler(rng, *of_count)[0])
+        count = self._counts(rng, of_count).drawn
         if count > self.capacity:
             raise SceneFullError(f"The prior drew {count} objects into {self.capacity} slots. Raise max_count.")
         rows = self.marks.draw_rows(rng, count, of_marks)
@@ -74,7 +93,7 @@ class ScenePrior:
         """A scene with distinct objects and positive density, the same at every call."""
         rng = np.random.default_rng(0)
         of_count, of_marks, _ = self.divide(parameters)
-        count = min(int(self._count_sampler(rng, *of_count)[1]), self.capacity)
+        count = min(self._counts(rng, of_count).typical, self.capacity)
         rows = self.marks.draw_rows(rng, count, of_marks)
         if self.interaction is not None:
             rows = self._equilibrate(rng, rows, parameters, _SWEEPS // 10)
@@ -85,17 +104,21 @@ class ScenePrior:
     def occupied(self, rng: np.random.Generator, *parameters: NDArray) -> NDArray:
         """A scene of the likeliest count above 0, with objects drawn regardless of any interaction."""
         of_count, of_marks, _ = self.divide(parameters)
-        count = 1 + int(np.argmax(self._count_sampler(rng, *of_count)[2][1:-1]))
+        count = 1 + int(np.argmax(self._counts(rng, of_count).log_probabilities[1:-1]))
         return self.layout.pack(self.marks.draw_rows(rng, count, of_marks), self.capacity)
 
-    @cached_property
-    def _count_sampler(self) -> Sampler:
-        [count] = self.count.outputs
-        table = count_log_probabilities(self.count, pt.arange(self.capacity + 2), self.count.captured)
-        return Sampler(self.count.captured, [count, support_point(count), table])
+    def _counts(self, rng: np.random.Generator, of_count: Sequence[NDArray]) -> _Counts:
+        drawn, typical, log_probabilities = self._count_sampler(rng, *of_count)
+        return _Counts(int(drawn), int(typical), log_probabilities)
 
     @cached_property
-    def _interaction_with(self) -> Sampler:
+    def _count_sampler(self) -> InterpretedFunction:
+        [count] = self.count.outputs
+        table = count_log_probabilities(self.count, pt.arange(self.capacity + 2), self.count.captured)
+        return InterpretedFunction(self.count.captured, [count, support_point(count), table])
+
+    @cached_property
+    def _interaction_with(self) -> InterpretedFunction:
         assert self.interaction is not None
         row = pt.dvector("row")
         rows = pt.dmatrix("rows")
@@ -103,31 +126,33 @@ class ScenePrior:
         one = list(self.layout.split(row).values())
         others = list(self.layout.split(rows).values())
         terms, *own_ends = self.interaction(one + others, outside)
-        ends = self.interaction(others + one, outside)[1:]
+        _, *ends = self.interaction(others + one, outside)
         for low in range(0, len(ends), 2):
             terms = pt.where((own_ends[low] <= ends[low + 1]) & (ends[low] <= own_ends[low + 1]), terms, 0.0)
-        return Sampler([row, rows, *outside], [pt.broadcast_to(terms, rows.shape[:1]).sum()])
+        return InterpretedFunction([row, rows, *outside], [pt.broadcast_to(terms, rows.shape[:1]).sum()])
 
-    def _equilibrate(self, rng: np.random.Generator, rows: NDArray, parameters: Sequence[Any], sweeps: int) -> NDArray:
+    def _equilibrate(
+        self, rng: np.random.Generator, rows: NDArray, parameters: Sequence[NDArray], sweeps: int
+    ) -> NDArray:
         """Bring in the interaction by births, deaths and replacements from the prior (Geyer and Møller, 1994)."""
         of_count, of_marks, of_interaction = self.divide(parameters)
-        log_probability = self._count_sampler(rng, *of_count)[2]
+        log_probability = self._counts(rng, of_count).log_probabilities
 
         def log_interaction(row: NDArray, others: NDArray) -> float:
             return max(float(self._interaction_with(rng, row, others, *of_interaction)[0]), -1e100)
 
         typical_count = int(np.argmax(log_probability))
         for candidate in self.marks.draw_rows(rng, sweeps * (typical_count + 4), of_marks):
-            kind = rng.integers(3)
+            kind = rng.integers(len(_MOVES))
             proposed = rows
             log_ratio = 0.0
-            if kind != 0:
+            if kind in (_DEATH, _REPLACEMENT):
                 if not len(rows):
                     continue
                 victim = rng.integers(len(rows))
                 proposed = np.delete(rows, victim, axis=0)
                 log_ratio -= log_interaction(rows[victim], proposed)
-            if kind != 1:
+            if kind in (_BIRTH, _REPLACEMENT):
                 log_ratio += log_interaction(candidate, proposed)
                 proposed = np.vstack([proposed, candidate])
             if -rng.exponential() < log_ratio + log_probability[len(proposed)] - log_probability[len(rows)]:
@@ -136,5 +161,5 @@ class ScenePrior:
                 rows = proposed
         return rows
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}

@@ -1,43 +1,60 @@
 """`Scene`: a distribution over a variable number of objects."""
 
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from numpy.typing import ArrayLike, NDArray
 from pymc.distributions.distribution import Distribution, _support_point
 from pymc.logprob.abstract import _logprob
 from pymc.printing import str_for_dist
 from pytensor.graph import Apply, Op
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorLike
 from pytensor.tensor.variable import TensorVariable
 
 from pmjump.distributions.scene.capacity import choose_capacity
-from pmjump.distributions.scene.layout import Layout
-from pmjump.distributions.scene.marks import Marks, outside_variables, require_distribution
+from pmjump.distributions.scene.layout import Layout, Marked
+from pmjump.distributions.scene.marks import GivenPrior, Marks, outside_variables, require_distribution
+from pmjump.distributions.scene.normaliser import asking_model, refuse_free_pair_potentials, refuse_free_parameters
 from pmjump.distributions.scene.prior import ScenePrior
 from pmjump.distributions.scene.python_rv import PythonRV
-from pmjump.distributions.scene.sums import Marked, count_objects, pair_formula, sum_objects, sum_pairs
-from pmjump.ops.graphs import Formula, substitute
+from pmjump.distributions.scene.sums import Summand, Window, count_objects, pair_formula, sum_objects, sum_pairs
+from pmjump.ops.graphs import Formula
 from pmjump.ops.objects import PaddedRows, SortingOrder
 
 
 class SceneRV(PythonRV):
     name = "scene"
     _print_name = ("Scene", "\\operatorname{Scene}")
-    law: ScenePrior
+    distribution: ScenePrior
+    # Set by the step method. It is pickled with a model, so that a new process imports it before PyMC picks steps.
+    step_method: type | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"step_method": self.step_method}
 
 
 class SceneVariable(TensorVariable):
     """What `Scene` returns. Whatever it offers, empty slots never count."""
 
     @property
+    def prior(self) -> ScenePrior:
+        return self.owner.op.distribution
+
+    @property
+    def parameters(self) -> list[Variable]:
+        """Of the prior."""
+        return list(self.owner.op.dist_params(self.owner))
+
+    @property
     def layout(self) -> Layout:
-        return self.owner.op.law.layout
+        return self.prior.layout
 
     @property
     def count(self) -> Variable:
@@ -47,35 +64,20 @@ class SceneVariable(TensorVariable):
     @property
     def marks(self) -> Marked:
         """Each mark as a tensor with one row an object, in an order that the model must not depend on."""
-        return Marked(self.layout.split(self.layout.objects(self)))
+        return self.layout.split(self.layout.objects(self))
 
-    def law_of(self, mark: Any) -> tuple[Any, list[Variable]]:
-        """The law of a mark whose distribution is pmjump's own, and its parameters, with earlier marks at zero."""
-        prior = self.owner.op.law
-        formula = prior.marks.formula
-        outside = prior.divide(self.owner.op.dist_params(self.owner))[1]
-        node = formula.outputs[prior.layout.names.index(mark)].owner
-        zeros = [pt.zeros(earlier.type.shape, earlier.dtype) for earlier in formula.arguments]
-        bound = dict(zip((*formula.arguments, *formula.captured), (*zeros, *outside), strict=True))
-        return node.op.law, substitute(node.op.dist_params(node), bound)
-
-    def marks_from(self, kind: type) -> list[str]:
-        """The names of the marks whose distribution's Op is of this kind."""
-        priors = zip(self.layout.names, self.owner.op.law.marks.formula.outputs, strict=True)
-        return [name for name, prior in priors if isinstance(prior.owner.op, kind)]
-
-    def pack(self, **marks: Any) -> np.ndarray:
+    def pack(self, **marks: ArrayLike) -> NDArray:
         """The scene's value with these objects, for `initvals` or a logp. Each mark has one row an object."""
-        return _packed(self.owner.op.law, marks)
+        return _packed(self.prior, marks)
 
-    def unpack(self, value: Any) -> Marked:
+    def unpack(self, value: ArrayLike) -> Marked:
         """The marks of the objects in one value of the scene, with one row an object."""
-        return Marked(self.layout.split(self.layout.unpack(np.asarray(value))))
+        return self.layout.split(self.layout.unpack(np.asarray(value)))
 
     def sorted(self, by: str) -> Marked:
         """Each mark as a tensor with one row an object, in increasing order of the scalar mark `by`."""
         objects = self.layout.objects(self)
-        marks = Marked(self.layout.split(objects))
+        marks = self.layout.split(objects)
         key = getattr(marks, by)
         if key.ndim != 1:
             raise ValueError(f"Mark {by!r} is not a scalar, so objects cannot be sorted by it.")
@@ -84,10 +86,10 @@ class SceneVariable(TensorVariable):
 
     def sum(
         self,
-        function: Callable[..., Any],
+        function: Summand,
         *,
-        over: Mapping[str, Any] | None = None,
-        window: Callable[..., Any] | None = None,
+        over: Mapping[str, TensorLike] | None = None,
+        window: Window | None = None,
     ) -> Variable:
         """Sum `function` over the objects.
 
@@ -96,7 +98,7 @@ class SceneVariable(TensorVariable):
         function
             Receives, by name, the marks of one object and the coordinates in `over`.
         over
-            One vector of coordinates for a signal, or two (rows, then columns) for an image.
+            One vector of coordinates for a signal, two (rows, then columns) for an image, or three for a volume.
         window
             Receives marks by name, and returns ``(low, high)``, or one such pair an axis. The object adds
             nothing outside, by definition, and a move then costs only what is inside. Coordinates must
@@ -104,7 +106,7 @@ class SceneVariable(TensorVariable):
         """
         return sum_objects(self.layout, self.layout.objects(self), function, over, window)
 
-    def sum_pairs(self, function: Callable[..., Any], *, window: Callable[..., Any] | None = None) -> Variable:
+    def sum_pairs(self, function: Summand, *, window: Window | None = None) -> Variable:
         """Sum the symmetric ``function(a, b)`` over unordered pairs of objects, whose marks are ``a.name``.
 
         With a `window`, as in `sum`, only pairs whose windows meet count.
@@ -156,15 +158,15 @@ class Scene(Distribution):
         cls,
         name: str,
         count: Variable,
-        marks: Mapping[str, Any],
+        marks: Mapping[str, GivenPrior],
         *,
         dims: Mapping[str, str | Sequence[str]] | None = None,
-        observed: Mapping[str, Any] | None = None,
+        observed: Mapping[str, ArrayLike] | None = None,
         **kwargs: Any,
-    ) -> Any:
+    ) -> Variable:
         model = pm.modelcontext(None)
         scene = cls.dist(count, marks, **kwargs)
-        prior = scene.owner.op.law
+        prior = scene.prior
         if observed is not None:
             model.register_rv(scene, name, observed=pt.as_tensor(_packed(prior, observed)))
         else:
@@ -178,10 +180,10 @@ class Scene(Distribution):
     def dist(
         cls,
         count: Variable,
-        marks: Mapping[str, Any],
+        marks: Mapping[str, GivenPrior],
         *,
-        interaction: Callable[..., Any] | None = None,
-        interaction_window: Callable[..., Any] | None = None,
+        interaction: Summand | None = None,
+        interaction_window: Window | None = None,
         max_count: int | None = None,
     ) -> SceneVariable:
         require_distribution(count, "count")
@@ -199,7 +201,8 @@ class Scene(Distribution):
         of_pairs = list[Variable]()
         if interaction is not None:
             pairs, of_pairs = pair_formula(mark_priors.layout, interaction, interaction_window)
-            refuse_free_parameters([*of_count, *of_marks, *of_pairs])
+            if (model := pm.Model.get_context(error_if_none=False)) is not None:
+                refuse_free_parameters([*of_count, *of_marks, *of_pairs], model)
         prior = ScenePrior(count_formula, mark_priors, pairs, choose_capacity(count_formula, of_count, max_count))
         scene = SceneRV.create(prior, [pt.constant(prior.capacity), *of_count, *of_marks, *of_pairs])
         scene.__class__ = SceneVariable
@@ -209,17 +212,16 @@ class Scene(Distribution):
         return scene
 
 
-def refuse_free_parameters(parameters: Sequence[Variable], model: Any = None) -> None:
-    """Refuse free variables among the parameters of a prior whose normaliser is unknown."""
-    model = model or pm.Model.get_context(error_if_none=False)
-    if model is None:
-        return
-    upstream = set(ancestors(parameters))
-    if free := [rv.name for rv in model.free_RVs if {rv, model.rvs_to_values[rv]} & upstream]:
-        raise ValueError(
-            f"The objects interact, so their prior has an unknown normaliser that depends on {free}, and "
-            "ignoring it gives wrong answers. Fix those parameters at known values."
-        )
+def as_scene(rv: Variable) -> SceneVariable | None:
+    """The random variable, if it is a scene. PyMC's model transformations, such as `pm.do`, return plain tensors."""
+    if not isinstance(rv.owner_op, SceneRV):
+        return None
+    rv.__class__ = SceneVariable
+    return rv
+
+
+def free_scenes(model: pm.Model) -> list[SceneVariable]:
+    return [scene for scene in map(as_scene, model.free_RVs) if scene is not None]
 
 
 def _require_proper(marks: Marks) -> None:
@@ -232,7 +234,7 @@ def _require_proper(marks: Marks) -> None:
             )
 
 
-def _packed(prior: ScenePrior, observed: Mapping[str, Any]) -> np.ndarray:
+def _packed(prior: ScenePrior, observed: Mapping[str, ArrayLike]) -> np.ndarray:
     layout = prior.layout
     if set(observed) != set(layout.names):
         raise ValueError(f"The marks {list(observed)} were given, but the scene has {layout.names}.")
@@ -246,9 +248,9 @@ def _packed(prior: ScenePrior, observed: Mapping[str, Any]) -> np.ndarray:
     return layout.pack(layout.join(arrays), prior.capacity)
 
 
-def _record(model: Any, name: str, scene: SceneVariable, dims: Mapping[str, str | Sequence[str]]) -> None:
+def _record(model: pm.Model, name: str, scene: SceneVariable, dims: Mapping[str, str | Sequence[str]]) -> None:
     """Add the count and the marks to what the posterior stores."""
-    prior = scene.owner.op.law
+    prior = scene.prior
     if not isinstance(dims, Mapping) or dims.keys() - set(prior.layout.names):
         raise ValueError(f"dims must map marks among {prior.layout.names} to the names of their own axes.")
     objects = prior.layout.objects(scene)
@@ -270,8 +272,13 @@ def _record(model: Any, name: str, scene: SceneVariable, dims: Mapping[str, str 
 
 
 @_logprob.register(SceneRV)
-def _log_density(op: SceneRV, values: Sequence[Variable], rng: Any, size: Any, *parameters: Any, **_: Any) -> Any:
-    return op.law.log_density(values[0], parameters)
+def _log_density(
+    op: SceneRV, values: Sequence[Variable], rng: object, size: object, *parameters: Variable, **_: Any
+) -> Variable:
+    if (model := asking_model()) is not None:
+        for scene in (rv for rv in model.basic_RVs if rv.owner.op == op):
+            refuse_free_pair_potentials(model, scene)
+    return op.distribution.log_density(values[0], parameters)
 
 
 class TypicalScene(Op):
@@ -283,10 +290,10 @@ class TypicalScene(Op):
     def make_node(self, *parameters: Variable) -> Apply:
         return Apply(self, list(parameters), [pt.tensor(dtype="float64", shape=self.prior.shape)])
 
-    def perform(self, node: Apply, inputs: list[Any], outputs: list[list[Any]]) -> None:
+    def perform(self, node: Apply, inputs: list[NDArray], outputs: list[list[NDArray]]) -> None:
         outputs[0][0] = self.prior.typical(*inputs)
 
 
 @_support_point.register(SceneRV)
-def _typical_scene(op: SceneRV, rv: Variable, rng: Any, size: Any, *parameters: Any) -> Variable:
-    return TypicalScene(op.law)(*parameters)
+def _typical_scene(op: SceneRV, rv: Variable, rng: object, size: object, *parameters: Variable) -> Variable:
+    return TypicalScene(op.distribution)(*parameters)

@@ -1,7 +1,8 @@
 """Sums over a scene's objects and over its pairs."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from functools import reduce
+from operator import or_
 
 import numpy as np
 import pytensor.tensor as pt
@@ -9,22 +10,20 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import Assert
+from pytensor.tensor import TensorLike
 from pytensor.tensor.elemwise import CAReduce
 
-from pmjump.distributions.scene.layout import Layout
+from pmjump.distributions.scene.layout import Layout, Marked
 from pmjump.distributions.scene.markers import Count, Marker, ObjectSum, PairSum
 from pmjump.distributions.scene.marks import call_by_name
 from pmjump.ops.graphs import Formula, dependents
 from pmjump.ops.objects import MeetingPairs, Spans, WindowPoints
 
+MOST_AXES = 3
 
-class Marked(dict[str, Any]):
-    """Marks by name, as items or attributes."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in self:
-            raise AttributeError(f"There is no mark {name!r}; the marks are {list(self)}.")
-        return self[name]
+type Interval = tuple[TensorLike, TensorLike]
+type Window = Callable[..., Interval | Sequence[Interval]]
+type Summand = Callable[..., TensorLike]
 
 
 def stand_ins(layout: Layout) -> Marked:
@@ -38,19 +37,19 @@ def count_objects(objects: Variable) -> Variable:
 def sum_objects(
     layout: Layout,
     objects: Variable,
-    function: Callable[..., Any],
-    over: Mapping[str, Any] | None = None,
-    window: Callable[..., Any] | None = None,
+    function: Summand,
+    over: Mapping[str, TensorLike] | None = None,
+    window: Window | None = None,
 ) -> Variable:
     marks = stand_ins(layout)
     over = over or {}
-    if len(over) > 2 or (window is not None and not over):
-        raise ValueError("over= takes one or two named axes of coordinates, and a window needs them.")
+    if len(over) > MOST_AXES or (window is not None and not over):
+        raise ValueError("over= takes one to three named axes of coordinates, and a window needs them.")
     if shared := marks.keys() & over.keys():
         raise ValueError(f"{sorted(shared)} names both a mark and a coordinate. Rename the coordinate in over=.")
     axes = [_axis(name, values, must_be_sorted=window is not None) for name, values in over.items()]
     if window is None:
-        grid = axes if len(axes) < 2 else [axes[0][:, None], axes[1][None, :]]
+        grid = open_grid(axes)
         term = _term(function, marks | dict(zip(over, grid, strict=True)))
         if axes:
             term = pt.broadcast_arrays(term, *grid)[0] if term.ndim < len(axes) or any(term.broadcastable) else term
@@ -70,16 +69,12 @@ def sum_objects(
     return Marker(ObjectSum(formula, len(axes)))(total, objects, *axes, *outside)
 
 
-def sum_pairs(
-    layout: Layout, objects: Variable, function: Callable[..., Any], window: Callable[..., Any] | None = None
-) -> Variable:
+def sum_pairs(layout: Layout, objects: Variable, function: Summand, window: Window | None = None) -> Variable:
     formula, outside = pair_formula(layout, function, window)
     return pair_total(layout, objects, formula, outside)
 
 
-def pair_formula(
-    layout: Layout, function: Callable[..., Any], window: Callable[..., Any] | None
-) -> tuple[Formula, list[Variable]]:
+def pair_formula(layout: Layout, function: Summand, window: Window | None) -> tuple[Formula, list[Variable]]:
     one = stand_ins(layout)
     other = stand_ins(layout)
     term = pt.as_tensor(function(one, other)).astype("float64")
@@ -91,12 +86,31 @@ def pair_formula(
 
 def pair_total(layout: Layout, objects: Variable, formula: Formula, outside: Sequence[Variable]) -> Variable:
     marks = list(layout.split(objects).values())
-    first, second = MeetingPairs()(_boxes(formula(marks + marks, outside)[1:], objects))
+    _, *ends = formula(marks + marks, outside)
+    first, second = MeetingPairs()(_boxes(ends, objects))
     terms = formula([mark[first] for mark in marks] + [mark[second] for mark in marks], outside)[0]
-    return Marker(PairSum(formula))(pt.broadcast_to(terms, first.shape).sum(), objects, *outside)
+    total = pt.broadcast_to(terms, first.shape).sum()
+    return Marker(PairSum(formula))(unless_nan(ends, total), objects, *outside)
 
 
-def _term(function: Callable[..., Any], values: Mapping[str, Variable]) -> Variable:
+def open_grid(axes: Sequence[Variable]) -> list[Variable]:
+    """Each vector along an axis of its own, so that they broadcast against each other."""
+    positions = range(len(axes))
+    return (
+        [axis.dimshuffle([0 if other == own else "x" for other in positions]) for own, axis in enumerate(axes)]
+        if len(axes) > 1
+        else list(axes)
+    )
+
+
+def unless_nan(ends: Sequence[Variable], result: Variable) -> Variable:
+    """NaN if any end of a window is. Such a window holds nothing, so the data would be ignored in silence."""
+    if not ends:
+        return result
+    return pt.switch(reduce(or_, (pt.isnan(end).any() if end.ndim else pt.isnan(end) for end in ends)), np.nan, result)
+
+
+def _term(function: Summand, values: Mapping[str, Variable]) -> Variable:
     try:
         return pt.as_tensor(call_by_name(function, values, "The summed function")).astype("float64")
     except ValueError as error:
@@ -105,7 +119,7 @@ def _term(function: Callable[..., Any], values: Mapping[str, Variable]) -> Varia
         raise
 
 
-def _axis(name: str, values: Any, must_be_sorted: bool) -> Variable:
+def _axis(name: str, values: TensorLike, must_be_sorted: bool) -> Variable:
     axis = pt.as_tensor(values if isinstance(values, Variable) else np.asarray(values, dtype=float))
     if axis.ndim != 1:
         raise ValueError(f"Coordinate {name!r} has {axis.ndim} axes. Give one vector of coordinates for each axis.")
@@ -133,12 +147,12 @@ def _require_pointwise(term: Variable, point: Sequence[Variable]) -> None:
         )
 
 
-def _window_ends(window: Callable[..., Any], marks: Marked) -> list[Variable]:
+def _window_ends(window: Window, marks: Marked) -> list[Variable]:
     returned = call_by_name(window, marks, "The window")
-    intervals = returned if isinstance(returned[0], tuple | list) else [returned]
+    intervals: Sequence = returned if isinstance(returned[0], tuple | list) else [returned]
     ends = [pt.as_tensor(end).astype("float64") for interval in intervals for end in interval]
-    if len(intervals) > 2 or len(ends) != 2 * len(intervals) or any(end.ndim for end in ends):
-        raise ValueError("window must return scalars (low, high), or two such pairs for two axes.")
+    if len(intervals) > MOST_AXES or len(ends) != 2 * len(intervals) or any(end.ndim for end in ends):
+        raise ValueError("window must return scalars (low, high), or one such pair for each of up to three axes.")
     # Either way round, as on an axis that is drawn in descending order.
     return [end(*pair) for pair in zip(ends[::2], ends[1::2], strict=True) for end in (pt.minimum, pt.maximum)]
 
@@ -153,11 +167,10 @@ def _windowed_total(
     layout: Layout, objects: Variable, formula: Formula, axes: Sequence[Variable], outside: Sequence[Variable]
 ) -> Variable:
     marks = list(layout.split(objects).values())
-    ends = formula([*marks, *formula.arguments[len(marks) :]], outside)[1:]
+    _, *ends = formula([*marks, *formula.arguments[len(marks) :]], outside)
     spans = [Spans()(axis, _boxes(ends[2 * i : 2 * i + 2], objects)) for i, axis in enumerate(axes)]
-    rows = spans[0] if len(axes) == 2 else pt.broadcast_to(np.array([0, 1]), (objects.shape[0], 2))
-    owner, *position = WindowPoints()(rows, spans[-1])
-    position = position[-len(axes) :]
+    owners, indices = WindowPoints()(pt.stack(spans, axis=1))
+    position = tuple(indices[axis] for axis in range(len(axes)))
     points = [axis[index] for axis, index in zip(axes, position, strict=True)]
-    terms = formula([mark[owner] for mark in marks] + points, outside)[0]
-    return pt.zeros([axis.shape[0] for axis in axes])[tuple(position)].inc(terms)
+    terms = formula([mark[owners] for mark in marks] + points, outside)[0]
+    return unless_nan(ends, pt.zeros([axis.shape[0] for axis in axes])[position].inc(terms))

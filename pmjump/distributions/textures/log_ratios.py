@@ -1,6 +1,6 @@
-"""From textures to maps of evidence."""
+"""From textures to maps of each pixel's log likelihood ratio."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 
@@ -16,25 +16,24 @@ _LEAST_PROBABILITY = 0.01
 _GAP_NATS = 15.0
 
 
-def require_image(image: NDArray, channels: int, name: str = "The image") -> None:
+def require_image(image: NDArray, channels: int, name: str = "The image", ndim: int = 2) -> None:
     """Refuse what a texture of this many channels cannot read. An error calls the image `name`."""
-    if image.ndim < 2 or image.shape[2:] != ((channels,) if channels > 1 else ()) or min(image.shape[:2]) < 4:
-        wanted = "(rows, columns)" if channels == 1 else f"(rows, columns, {channels})"
+    axes = ["planes", "rows", "columns"][-ndim:] + ([str(channels)] if channels > 1 else [])
+    if image.ndim != len(axes) or image.shape[ndim:] not in ((), (channels,)) or min(image.shape[ndim - 2 : ndim]) < 4:
         raise ValueError(
-            f"{name} has shape {image.shape}, but the texture needs {wanted}, at least 4 pixels each way. "
+            f"{name} has shape {image.shape}, but the texture needs ({', '.join(axes)}), at least 4 pixels each way. "
             "Choose one plane, and the channels that the texture was fitted to; a command takes --plane and --channel."
         )
-    if bad := int((~np.isfinite(image)).sum()):
+    if bad := np.count_nonzero(~np.isfinite(image)):
         raise ValueError(f"{name} has {bad} NaN or infinite pixels. Crop them away, or fill them with the background.")
 
 
-class Remembered(Texture):
-    """A texture that keeps its last results, since every chain asks for them and a network takes a while."""
+class _Wrapped(Texture):
+    """Another texture, with the same channels, classes and rim."""
 
     def __init__(self, texture: Texture) -> None:
         self.texture = texture
         self.rim = texture.rim
-        self._known = dict[bytes, NDArray]()
 
     @property
     def channels(self) -> int:
@@ -44,23 +43,53 @@ class Remembered(Texture):
     def classes(self) -> int:
         return self.texture.classes
 
+
+class Remembered(_Wrapped):
+    """A texture that keeps its last results, since every chain asks for them and a network takes a while.
+
+    All of the latest image's are kept, however large: a forked chain that called JAX for them would hang.
+    """
+
+    def __init__(self, texture: Texture, ndim: int = 2) -> None:
+        super().__init__(texture)
+        self.ndim = ndim
+        self._known = dict[bytes, dict[str, NDArray]]()
+
     def log_densities(self, image: NDArray) -> NDArray:
-        return self._recall(self.texture.log_densities, image)
+        return self._results(image)["log_densities"]
 
     def class_evidence(self, image: NDArray) -> NDArray:
-        return self._recall(self.texture.class_evidence, image)
+        results = self._results(image)
+        return results["class_evidence"] if self.classes > 1 else np.zeros_like(results["log_densities"][:1])
 
-    def _recall(self, method: Callable[[NDArray], NDArray], image: NDArray) -> NDArray:
-        require_image(image, self.channels)
-        key = sha256(f"{method.__name__}{image.shape}".encode() + image.astype(float).tobytes()).digest()
+    def _results(self, image: NDArray) -> dict[str, NDArray]:
+        require_image(image, self.channels, ndim=self.ndim)
+        image = image.astype(float)
+        key = sha256(str(image.shape).encode() + image.tobytes()).digest()
         if key not in self._known:
-            if sum(known.size for known in self._known.values()) > _REMEMBERED_VALUES:
+            if sum(maps.size for results in self._known.values() for maps in results.values()) > _REMEMBERED_VALUES:
                 self._known.clear()
-            self._known[key] = method(image.astype(float))
+            results = {"log_densities": self.texture.log_densities(image)}
+            if self.classes > 1:
+                results["class_evidence"] = self.texture.class_evidence(image)
+            self._known[key] = results
         return self._known[key]
 
     def simulate(self, rng: np.random.Generator, inside: NDArray) -> NDArray:
         return self.texture.simulate(rng, inside)
+
+
+class PlaneByPlane(_Wrapped):
+    """A texture of volumes, whose planes are independent given the objects."""
+
+    def log_densities(self, image: NDArray) -> NDArray:
+        return np.stack([self.texture.log_densities(plane) for plane in image], axis=1)
+
+    def class_evidence(self, image: NDArray) -> NDArray:
+        return np.stack([self.texture.class_evidence(plane) for plane in image], axis=1)
+
+    def simulate(self, rng: np.random.Generator, inside: NDArray) -> NDArray:
+        return np.stack([self.texture.simulate(rng, plane) for plane in inside])
 
 
 def between_objects(labels: NDArray, width: int) -> NDArray:
@@ -83,7 +112,7 @@ def with_gaps(probabilities: NDArray, reach: int) -> NDArray:
 
 def log_ratios(log_densities: NDArray, smoothing: float) -> NDArray:
     """Each region's smoothed log ratio to the one around it."""
-    return ndimage.gaussian_filter(np.diff(log_densities, axis=0), smoothing, axes=(1, 2))
+    return ndimage.gaussian_filter(np.diff(log_densities, axis=0), smoothing, axes=range(1, log_densities.ndim))
 
 
 @dataclass(frozen=True, eq=False)

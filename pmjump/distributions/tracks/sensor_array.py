@@ -172,7 +172,7 @@ class SnapshotsRV(PythonRV):
     _print_name = ("ArraySnapshots", "\\operatorname{ArraySnapshots}")
 
     def _supp_shape_from_params(self, dist_params: Any, param_shapes: Any = None) -> Sequence[Any]:
-        array = self.law.array
+        array = self.distribution.array
         return dist_params[0].shape[-2], len(array.waves), dist_params[3].ravel()[0], 2, len(array.elements)
 
 
@@ -227,7 +227,7 @@ class ArraySnapshots(pm.Distribution):
 def _log_density(op: SnapshotsRV, values: Sequence[Variable], rng: Any, size: Any, *parameters: Any, **_: Any) -> Any:
     (y,) = values
     (positions, snr, noise, _snapshots) = parameters
-    array = op.law.array
+    array = op.distribution.array
     geometry = pytensor.shared(np.ascontiguousarray(array.elements.T)), pytensor.shared(array.waves)
     quiet = -((y**2).sum(axis=(0, 2, 3, 4)) / noise + y[:, 0, :, 0].size * pt.log(np.pi * noise)).sum()
     return quiet + LogLikelihoodRatio()(y, *geometry, positions, snr, noise).sum()

@@ -1,14 +1,26 @@
 """The options of the step methods, and the mix of moves that follows from them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pmjump.distributions.scene.jumps import LARGEST_GROUP
 from pmjump.steppers.jump_diffusion.compile.coordinates import SMALL_DIMENSION
 from pmjump.steppers.jump_diffusion.compile.program import Program
-from pmjump.steppers.jump_diffusion.loop import state as move
+from pmjump.steppers.jump_diffusion.loop.codes import (
+    BIRTH,
+    CUSTOM,
+    DEATH,
+    GROUP_LANGEVIN,
+    LANGEVIN,
+    MERGE,
+    NUDGE,
+    RETYPE,
+    SPLIT,
+    WALK,
+)
 
 type Diffusion = Literal["langevin", "unadjusted", "random_walk"]
 
@@ -16,7 +28,7 @@ type Diffusion = Literal["langevin", "unadjusted", "random_walk"]
 LOW_DIMENSION = 8
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Settings:
     diffusion: Diffusion = "langevin"
     step_size: float | None = None
@@ -58,32 +70,45 @@ class Settings:
             if not passed:
                 raise ValueError(message)
 
+    def chosen(self) -> dict[str, str | float]:
+        """The options that are not at their defaults."""
+        return {one.name: getattr(self, one.name) for one in fields(self) if getattr(self, one.name) != one.default}
+
 
 def largest_group(program: Program) -> int:
     """How many overlapping objects may move at once."""
-    if "term" not in program.pieces or not program.has_gradient:
+    if "term" not in program.functions or not program.has_gradient:
         return 1
-    return min(move.LARGEST_GROUP, max(2, SMALL_DIMENSION // program.free))
+    return min(LARGEST_GROUP, max(2, SMALL_DIMENSION // program.continuous))
+
+
+def _diffusion_odds(program: Program, settings: Settings) -> dict[int, float]:
+    if largest_group(program) > 1:
+        return {LANGEVIN: 1.7, GROUP_LANGEVIN: 0.6}
+    if not program.has_gradient:
+        return {WALK: 2, NUDGE: 1} if program.continuous else {}
+    if program.dimension > LOW_DIMENSION:
+        return {LANGEVIN: 6}
+    # Gradients do not see a step in the density, as at a change point.
+    may_have_steps = settings.diffusion == "langevin" and not {"whole", "pair"}.isdisjoint(program.functions)
+    return {LANGEVIN: 1, NUDGE: 1} if may_have_steps else {LANGEVIN: 3}
+
+
+def _jump_odds(program: Program, settings: Settings) -> dict[int, float]:
+    odds = {CUSTOM + direction: 1.0 for direction in range(len(program.proposals.directions))}
+    if program.dimension > program.continuous:
+        odds[RETYPE] = 1
+    if settings.births != "none":
+        odds |= {BIRTH: 2, DEATH: 2}
+    can_split = program.dimension <= LOW_DIMENSION or largest_group(program) > 1 or "divide" in program.functions
+    if settings.split_merge and program.continuous and can_split:
+        odds |= {SPLIT: 1, MERGE: 1}
+    return odds
 
 
 def move_odds(program: Program, settings: Settings) -> NDArray:
-    """How often each move is made. A jump and its reverse have equal odds."""
-    odds = np.zeros(move.CUSTOM + len(program.directions))
-    grouped = largest_group(program) > 1
-    low = program.dimension <= LOW_DIMENSION
-    if grouped:
-        odds[[move.LANGEVIN, move.GROUP_LANGEVIN]] = 1.7, 0.6
-    elif program.has_gradient:
-        # Gradients do not see a step in the density, as at a change point.
-        steps_possible = low and settings.diffusion == "langevin" and not {"whole", "pair"}.isdisjoint(program.pieces)
-        odds[[move.LANGEVIN, move.NUDGE]] = (1, 1) if steps_possible else (3 if low else 6, 0)
-    elif program.free:
-        odds[[move.WALK, move.NUDGE]] = 2, 1
-    if program.prior is not None:
-        odds[move.RETYPE] = program.dimension > program.free
-        odds[[move.BIRTH, move.DEATH]] = 2 * (settings.births != "none")
-        odds[[move.SPLIT, move.MERGE]] = (
-            settings.split_merge and program.free > 0 and (low or grouped or "divide" in program.pieces)
-        )
-        odds[move.CUSTOM :] = 1
+    """How often each move is made at first. The odds were chosen by hand, and a jump's equal its reverse's."""
+    chosen = _diffusion_odds(program, settings) | (_jump_odds(program, settings) if program.is_scene else {})
+    odds = np.zeros(CUSTOM + len(program.proposals.directions))
+    odds[list(chosen)] = list(chosen.values())
     return odds / odds.sum()

@@ -1,9 +1,10 @@
 """`JumpDiffusion` and `Langevin`: the loop as PyMC step methods."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 import pymc as pm
@@ -17,31 +18,42 @@ from rich.progress import TextColumn
 from rich.table import Column
 
 from pmjump.distributions.scene.births import Births
-from pmjump.distributions.scene.jumps import Jump
-from pmjump.distributions.scene.scene import SceneRV
-from pmjump.steppers.backends import uses_jax
+from pmjump.distributions.scene.jumps import Jump, SplitMerge
+from pmjump.distributions.scene.scene import SceneRV, free_scenes
+from pmjump.steppers.backends import CompileKwargs, uses_jax
 from pmjump.steppers.jump_diffusion.block import Block
+from pmjump.steppers.jump_diffusion.checks.numbers import require_numbers
 from pmjump.steppers.jump_diffusion.checks.order import require_symmetry
 from pmjump.steppers.jump_diffusion.checks.point_masses import require_no_point_masses
+from pmjump.steppers.jump_diffusion.checks.randomness import require_exact_density
 from pmjump.steppers.jump_diffusion.checks.round_trip import check_jump
-from pmjump.steppers.jump_diffusion.compile.program import PointLayout, scene_program, variables_program
-from pmjump.steppers.jump_diffusion.compile.suggestions import suggested_births, suggested_jumps
-from pmjump.steppers.jump_diffusion.sampler import STATISTICS, ChainSampler, Ensemble
+from pmjump.steppers.jump_diffusion.compile.model import scene_program, variables_program
+from pmjump.steppers.jump_diffusion.compile.point import Point, PointLayout
+from pmjump.steppers.jump_diffusion.compile.proposals import Proposals
+from pmjump.steppers.jump_diffusion.ensemble import Ensemble
+from pmjump.steppers.jump_diffusion.sampler import STATISTICS, ChainSampler
 from pmjump.steppers.jump_diffusion.settings import Diffusion, Settings
-from pmjump.steppers.resuming import Draw, Store, run_chain
+from pmjump.steppers.jump_diffusion.stored_state import carried_state, describe_step, upgraded
+from pmjump.steppers.resuming import Draw, Store, restore, run_chain, snapshot
 
 _log = logging.getLogger("pymc")
+# The weight of the latest draw in the acceptance rates that the progress bar shows.
+_SHOWN_SMOOTHING = 0.02
 
-type Point = Mapping[str, NDArray]
+type Seed = int | Sequence[int] | np.random.SeedSequence | np.random.Generator | None
+type Variables = Variable | Sequence[Variable] | None
+type StatisticTypes = dict[str, tuple[type, list[int]]]
 
 
 @dataclass_state
 class CompiledStepState(StepMethodState):
     tune: bool
+    tuning_draws: int
+    chain_state: dict[str, NDArray] | None
 
 
 class CompiledStep(BlockedStep):
-    """What the two step methods share. A chain's state is made anew from its generator by `setup_chain`."""
+    """What the two step methods share. A chain's memory is made at its first draw, from its generator."""
 
     name: str
     shown_moves: ClassVar[tuple[str, ...]]
@@ -49,13 +61,13 @@ class CompiledStep(BlockedStep):
 
     def _compile(
         self,
-        variables: Any,
-        model: Any,
-        initial_point: Mapping[str, NDArray] | None,
-        rng: Any,
+        variables: Variables,
+        model: pm.Model | None,
+        initial_point: Point | None,
+        rng: Seed,
         settings: Settings,
         births: Births | None = None,
-        jumps: Sequence[Jump] = (),
+        jumps: Sequence[Jump | SplitMerge] = (),
     ) -> None:
         model = pm.modelcontext(model)
         self.vars = model.value_vars if variables is None else get_value_vars_from_user_vars(variables, model)
@@ -63,67 +75,89 @@ class CompiledStep(BlockedStep):
         self.rng = get_random_generator(rng)
         self.tune = True
         self.tuning_draws = 0
-        self.ensemble: Ensemble | None = None
-        self.description = repr((settings, births and births.names, len(jumps)))
-        scenes = [rv for rv in map(model.values_to_rvs.get, self.vars) if isinstance(rv.owner.op, SceneRV)]
-        ordinary = [value for value in self.vars if model.values_to_rvs[value] not in scenes]
+        self.chain_state = None
+        self.description = describe_step(settings, births.names if births else None, len(jumps))
+        of_scenes = {model.rvs_to_values[scene]: scene for scene in free_scenes(model)}
+        scenes = [of_scenes[value] for value in self.vars if value in of_scenes]
+        ordinary = [value for value in self.vars if value not in of_scenes]
         if discrete := [value.name for value in ordinary if not value.dtype.startswith("float")]:
             raise ValueError(f"{discrete} are discrete and cannot diffuse. Leave them out; PyMC picks a step for them.")
         if (births or jumps) and len(scenes) != 1:
             raise ValueError("Births and jumps belong to one scene. Give each scene a JumpDiffusion of its own.")
-
+        require_exact_density(model)
         for jump in jumps:
-            check_jump(jump, scenes[0], model=model)
+            if isinstance(jump, Jump):
+                check_jump(jump, scenes[0], model=model)
+            elif not isinstance(jump, SplitMerge):
+                raise TypeError(f"jumps must be pj.Jump or pj.SplitMerge, not {jump!r}.")
 
         point = model.initial_point() if initial_point is None else initial_point
-        self.layout = PointLayout([*ordinary, *(v for v in model.value_vars if v not in ordinary)], point)
+        layout = PointLayout([*ordinary, *(v for v in model.value_vars if v not in ordinary)], point)
         differentiate = settings.diffusion != "random_walk"
         self.programs = []
-        for rv in scenes:
-            guide = births or (suggested_births(model, rv, point) if settings.births == "learned" else None)
-            all_jumps = [*jumps, *suggested_jumps(model, rv, point)]
-            self.programs.append(scene_program(model, rv, self.layout, differentiate, guide, all_jumps))
+        for scene in scenes:
+            proposals = Proposals.gather(model, scene, point, births, jumps, settings.births == "learned")
+            self.programs.append(scene_program(model, scene, layout, differentiate, proposals))
         if ordinary:
-            self.programs.append(variables_program(model, ordinary, self.layout, differentiate))
+            self.programs.append(variables_program(model, ordinary, layout, differentiate))
         # Done here, so that faults are raised before sampling and forked chains inherit the machine code.
         for program in self.programs:
-            block = Block(program, settings, self.layout, self.layout.join(point), np.random.default_rng(0))
+            block = Block(program, settings, layout.join(point), np.random.default_rng(0))
             require_no_point_masses(block)
-            block.visit(0)
+            block.evaluate()
+            require_numbers(block)
             require_symmetry(block)
-            if settings.on_device and program.prior is not None and not program.suits_object_array:
+            if settings.on_device and program.is_scene and not program.suits_object_array:
                 _log.info(f"The objects of {program.name!r} do not act singly or in pairs, so they move on the CPU.")
 
-    def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
+    @property
+    def chain_state(self) -> dict[str, NDArray] | None:
+        """All that the chain has learned and drawn ahead, for PyMC's `sampling_state`; None before its first draw."""
+        if self.ensemble is None:
+            return self._state_to_restore
+        [chain] = self.ensemble.chains
+        return {name: np.array(value) for name, value in snapshot(carried_state(chain)).items()}
+
+    @chain_state.setter
+    def chain_state(self, state: dict[str, NDArray] | None) -> None:
+        self.ensemble: Ensemble | None = None
+        self._state_to_restore = state
+
+    def setup_chain(self, rng: Seed, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
         self.tune = tune > 0
         self.tuning_draws = tune
-        self.ensemble = None
+        self.chain_state = None
 
-    def _ensemble(self, points: Sequence[Point], seeds: Sequence[Any], tune: int, moves: int | None = None) -> Ensemble:
+    def _ensemble(
+        self, points: Sequence[Point], seeds: Sequence[Seed], tune: int, moves: int | None = None
+    ) -> Ensemble:
         settings = replace(self.settings, moves=moves or self.settings.moves)
         chains = list[ChainSampler]()
         for point, seed in zip(points, seeds, strict=True):
-            rng = np.random.default_rng(seed)
-            chains.append(ChainSampler(self.programs, settings, self.layout, point, rng, tune, *chains[:1]))
+            sibling = chains[0] if chains else None
+            chains.append(ChainSampler(self.programs, settings, point, np.random.default_rng(seed), tune, sibling))
         return Ensemble(chains)
 
     def _draw(self, ensemble: Ensemble, points: Sequence[Point], tune: bool) -> list[Draw]:
         outcomes = ensemble.draw(points, tune)
         return [(changed, dict(zip(self.stats_dtypes_shapes, values, strict=False))) for changed, values in outcomes]
 
-    def step(self, point: dict[str, NDArray]) -> tuple[dict[str, NDArray], list[dict[str, Any]]]:
-        self.ensemble = self.ensemble or self._ensemble([point], [self.rng], self.tuning_draws)
+    def step(self, point: Point) -> tuple[dict[str, NDArray], list[dict[str, float]]]:
+        if self.ensemble is None:
+            self.ensemble = self._ensemble([point], [self.rng], self.tuning_draws)
+            if self._state_to_restore is not None:
+                restore(carried_state(*self.ensemble.chains), deepcopy(self._state_to_restore))
         [(changed, statistics)] = self._draw(self.ensemble, [point], self.tune)
         return {**point, **changed}, [statistics]
 
     def iterate(
         self,
-        point: Mapping[str, NDArray],
+        point: Point,
         *,
         tune: int,
         draws: int,
-        seed: Any = None,
+        seed: Seed = None,
         moves: int | None = None,
         store: Store | None = None,
     ) -> Iterator[Draw]:
@@ -133,23 +167,26 @@ class CompiledStep(BlockedStep):
         """
         ensemble = self._ensemble([point], [seed], tune, moves)
         [chain] = ensemble.chains
-        yield from run_chain(
-            lambda index: self._draw(ensemble, [chain.views], index < tune)[0], tune + draws, chain.state, store
-        )
+
+        def advance(index: int) -> Draw:
+            [draw] = self._draw(ensemble, [chain.views], index < tune)
+            return draw
+
+        yield from run_chain(advance, tune + draws, lambda: carried_state(chain), store, upgraded)
 
     def iterate_together(
-        self, points: Sequence[Point], *, tune: int, draws: int, seeds: Sequence[Any], moves: int | None = None
+        self, points: Sequence[Point], *, tune: int, draws: int, seeds: Sequence[Seed], moves: int | None = None
     ) -> Iterator[list[Draw]]:
         """As `iterate`, for a chain from each point at once. On JAX, one call of the object array moves them all."""
         ensemble = self._ensemble(points, seeds, tune, moves)
         for index in range(tune + draws):
             yield self._draw(ensemble, [chain.views for chain in ensemble.chains], index < tune)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"ensemble": None}
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"ensemble": None, "_state_to_restore": self.chain_state}
 
     @classmethod
-    def _progressbar_config(cls, n_chains: int = 1) -> tuple[list[Any], dict[str, list[float]]]:
+    def _progressbar_config(cls, n_chains: int = 1) -> tuple[list[TextColumn], dict[str, list[float]]]:
         names = {f"{cls.name}_accept_{move}": move.capitalize() for move in cls.shown_moves}
         columns = [
             TextColumn(f"{{task.fields[{name}]:.2f}}", table_column=Column(title, ratio=1))
@@ -158,13 +195,14 @@ class CompiledStep(BlockedStep):
         return columns, {name: [0.0] * n_chains for name in names}
 
     @classmethod
-    def _make_progressbar_update_functions(cls) -> tuple[Any]:
+    def _make_progressbar_update_functions(cls) -> tuple[Callable[[Mapping[str, float]], dict[str, float]]]:
         shown = {f"{cls.name}_accept_{move}": 0.0 for move in cls.shown_moves}
 
-        def update(statistics: dict[str, Any]) -> dict[str, float]:
+        def update(statistics: Mapping[str, float]) -> dict[str, float]:
             # One draw's rate is too noisy to read, and is NaN if the move was not made.
             for name, rate in shown.items():
-                shown[name] += 0.02 * (statistics[name] - rate) if statistics[name] >= 0 else 0.0
+                if statistics[name] >= 0:
+                    shown[name] += _SHOWN_SMOOTHING * (statistics[name] - rate)
             return shown
 
         return (update,)
@@ -196,7 +234,7 @@ class JumpDiffusion(CompiledStep):
     refine
         Langevin steps that refine a birth, or undo a death, before it is judged: Mumford's jump.
     jumps
-        Your own `Jump` moves.
+        Your own `Jump` moves, and perhaps one `SplitMerge`.
     moves
         Moves in a draw, or sweeps with `jump_rate`. Adapted by default.
     jump_rate
@@ -211,11 +249,11 @@ class JumpDiffusion(CompiledStep):
 
     name = "jump"
     shown_moves = ("diffusion", "birth", "split")
-    stats_dtypes_shapes: ClassVar[dict[str, Any]] = {f"jump_{name}": (float, []) for name in STATISTICS}
+    stats_dtypes_shapes: ClassVar[StatisticTypes] = {f"jump_{name}": (float, []) for name in STATISTICS}
 
     def __init__(
         self,
-        vars: Any = None,
+        vars: Variables = None,
         *,
         diffusion: Diffusion = "langevin",
         step_size: float | None = None,
@@ -223,22 +261,29 @@ class JumpDiffusion(CompiledStep):
         split_merge: bool = True,
         tries: int = 1,
         refine: int = 0,
-        jumps: Sequence[Jump] = (),
+        jumps: Sequence[Jump | SplitMerge] = (),
         moves: int | None = None,
         jump_rate: float | None = None,
         temperature: float | None = None,
-        model: Any = None,
-        initial_point: Mapping[str, NDArray] | None = None,
-        compile_kwargs: Any = None,
-        rng: Any = None,
+        model: pm.Model | None = None,
+        initial_point: Point | None = None,
+        compile_kwargs: CompileKwargs | None = None,
+        rng: Seed = None,
         blocked: bool = True,
     ) -> None:
-        settings = Settings(diffusion, step_size, "learned", split_merge, tries, refine, moves, jump_rate, temperature)
-        settings = replace(settings, on_device=uses_jax(compile_kwargs))
-        if isinstance(births, Births):
-            self._compile(vars, model, initial_point, rng, settings, births, jumps)
-        else:
-            self._compile(vars, model, initial_point, rng, replace(settings, births=births), None, jumps)
+        settings = Settings(
+            diffusion=diffusion,
+            step_size=step_size,
+            births="learned" if isinstance(births, Births) else births,
+            split_merge=split_merge,
+            tries=tries,
+            refine=refine,
+            moves=moves,
+            jump_rate=jump_rate,
+            temperature=temperature,
+            on_device=uses_jax(compile_kwargs),
+        )
+        self._compile(vars, model, initial_point, rng, settings, births if isinstance(births, Births) else None, jumps)
 
     @staticmethod
     def competence(var: Variable, has_grad: bool) -> Competence:
@@ -257,24 +302,27 @@ class Langevin(CompiledStep):
 
     name = "langevin"
     shown_moves = ("diffusion",)
-    stats_dtypes_shapes: ClassVar[dict[str, Any]] = {f"langevin_{name}": (float, []) for name in STATISTICS[:3]}
+    stats_dtypes_shapes: ClassVar[StatisticTypes] = {
+        f"langevin_{name}": (float, []) for name in ("logp", "moves", "accept_diffusion")
+    }
 
     def __init__(
         self,
-        vars: Any = None,
+        vars: Variables = None,
         *,
         diffusion: Diffusion = "langevin",
         step_size: float | None = None,
         moves: int = 20,
-        model: Any = None,
-        initial_point: Mapping[str, NDArray] | None = None,
-        compile_kwargs: Any = None,
-        rng: Any = None,
+        model: pm.Model | None = None,
+        initial_point: Point | None = None,
+        compile_kwargs: CompileKwargs | None = None,
+        rng: Seed = None,
         blocked: bool = True,
     ) -> None:
-        self._compile(vars, model, initial_point, rng, Settings(diffusion, step_size, moves=moves))
-        if scenes := [program.name for program in self.programs if program.prior is not None]:
+        self._compile(vars, model, initial_point, rng, Settings(diffusion=diffusion, step_size=step_size, moves=moves))
+        if scenes := [program.name for program in self.programs if program.is_scene]:
             raise ValueError(f"{scenes} are scenes, whose count must jump. Use pj.JumpDiffusion for them.")
 
 
 STEP_METHODS.append(JumpDiffusion)
+SceneRV.step_method = JumpDiffusion

@@ -3,16 +3,42 @@
 No hot replica outlives the step, so other step methods may update other variables in between.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 
 import numpy as np
 
 from pmjump.steppers.jump_diffusion.block import Block
-from pmjump.steppers.jump_diffusion.loop.state import DATA_WEIGHT
+from pmjump.steppers.jump_diffusion.loop.codes import DATA_POWER
+from pmjump.steppers.jump_diffusion.loop.state import Chain
 
 _FIRST_RUNGS = 16
 _MOST_RUNGS = 512
 _TRIPS_PER_REVIEW = 40
+_LEAST_ACCEPTANCE = 0.3
+
+
+@contextmanager
+def _on_a_trip(chain: Chain) -> Iterator[None]:
+    """Each rung's kernel must be reversible and must not learn. Its moves are not counted."""
+    switches = [
+        (chain.adaptation, "is_tuning"),
+        (chain.adaptation, "stops_when_full"),
+        (chain.moves, "jumps_per_sweep"),
+    ]
+    before = [getattr(owner, name) for owner, name in switches]
+    tallies = [(tally, tally.copy()) for tally in (chain.tally.proposed, chain.tally.accepted, chain.tally.imbalance)]
+    for owner, name in switches:
+        setattr(owner, name, 0)
+    try:
+        yield
+    finally:
+        chain.target.powers[DATA_POWER] = 1.0
+        for tally, counted in tallies:
+            tally[:] = counted
+        for (owner, name), setting in zip(switches, before, strict=True):
+            setattr(owner, name, setting)
 
 
 class Tempering:
@@ -29,35 +55,25 @@ class Tempering:
     def travel(self, moves: int) -> bool:
         """Make one trip, with `moves` moves on each rung; return whether it was accepted."""
         block = self.block
-        chain = self.block.chain
+        chain = block.chain
         start = block.value.copy()
         log_ratio = 0.0
-        counters = chain.proposed.copy(), chain.accepted.copy()
-        # Each rung's kernel must be reversible and must not learn.
-        suspended = {name: getattr(chain, name) for name in ("tuning", "stop_when_full", "jumps_per_sweep")}
-        for name in suspended:
-            setattr(chain, name, 0)
-        try:
+        with _on_a_trip(chain):
             for power, next_power in pairwise(self.powers()):
-                log_ratio += (next_power - power) * chain.log_data
-                chain.weights[DATA_WEIGHT] = next_power
-                block.visit(moves if next_power < 1 else 0)
-        finally:
-            chain.weights[DATA_WEIGHT] = 1.0
-            chain.proposed[:], chain.accepted[:] = counters
-            for name, setting in suspended.items():
-                setattr(chain, name, setting)
+                log_ratio += (next_power - power) * chain.scene.log_likelihood
+                chain.target.powers[DATA_POWER] = next_power
+                block.run(moves if next_power < 1 else 0)
         accepted = bool(-block.rng.standard_exponential() < log_ratio)
         if not accepted:
             block.value[:] = start
-            block.visit(0)
-        if chain.tuning:
+            block.evaluate()
+        if chain.adaptation.is_tuning:
             self._review(float(np.exp(min(log_ratio, 0.0))))
         return accepted
 
     def _review(self, chance: float) -> None:
         self.chances.append(chance)
         if len(self.chances) == _TRIPS_PER_REVIEW:
-            if np.mean(self.chances) < 0.3:
+            if np.mean(self.chances) < _LEAST_ACCEPTANCE:
                 self.rungs = min(2 * self.rungs, _MOST_RUNGS)
             self.chances.clear()

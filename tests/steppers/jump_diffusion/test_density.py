@@ -7,15 +7,14 @@ import pmjump as pj
 from pmjump.steppers._numba.jit import entry
 from pmjump.steppers._numba.struct import at
 from pmjump.steppers.jump_diffusion.block import Block
-from pmjump.steppers.jump_diffusion.loop.density import lift, score
+from pmjump.steppers.jump_diffusion.loop.density import remove_only, score
 from tests import models
 
 
 @entry
 def score_first_object(chain):
-    chain.lifted[0] = chain.order[0]
-    lift(chain, 1)
-    score(chain, at(chain.lifted, 0), 1, 1)
+    remove_only(chain, chain.scene.order[0])
+    score(chain, at(chain.proposal.removed, 0), 1, 1)
 
 
 @pytest.fixture(
@@ -40,10 +39,12 @@ def test_incremental_density_is_the_models(model_and_step):
 def test_gradient_matches_finite_differences(model_and_step):
     model, step, _ = model_and_step
     [program], rng = step.programs, np.random.default_rng(0)
-    block = Block(program, step.settings, step.layout, step.layout.join(model.initial_point()), rng)
+    block = Block(program, step.settings, program.layout.join(model.initial_point()), rng)
     chain, scene = block.chain, model["s"]
     place = model.compile_fn(
-        list(program.chart.place(coordinates := scene.type.clone(shape=(program.dimension,))()).marks.values()),
+        list(
+            program.coordinates.object_at(coordinates := scene.type.clone(shape=(program.dimension,))()).marks.values()
+        ),
         inputs=[coordinates],
         point_fn=False,
         mode="FAST_COMPILE",
@@ -51,18 +52,20 @@ def test_gradient_matches_finite_differences(model_and_step):
 
     def density(rows, first):
         block.put(np.vstack([np.concatenate([np.ravel(mark) for mark in place(first)]), rows[1:]]))
-        block.visit(0)
-        return chain.weighted_density
+        block.evaluate()
+        return chain.scene.weighted_density
 
     for _ in range(5):
         block.put(rows := block.draw_rows(4))
-        block.visit(0)
-        while chain.impossible:
+        block.evaluate()
+        while chain.scene.is_impossible:
             block.put(rows := block.draw_rows(4))
-            block.visit(0)
+            block.evaluate()
         score_first_object(chain)
-        first = chain.coordinates[0].copy()
-        gradient = chain.gradient[: program.free] + (chain.field.gradient[: program.free] if chain.field.term else 0)
-        nudges = 1e-6 * np.eye(program.dimension)[: program.free]
+        first = chain.scene.coordinates[0].copy()
+        gradient = chain.scored.gradient[: program.continuous] + (
+            chain.signal.gradient[: program.continuous] if chain.functions.term else 0
+        )
+        nudges = 1e-6 * np.eye(program.dimension)[: program.continuous]
         differences = [(density(rows, first + nudge) - density(rows, first - nudge)) / 2e-6 for nudge in nudges]
         np.testing.assert_allclose(gradient, differences, rtol=1e-4, atol=1e-5)

@@ -108,13 +108,12 @@ class RegionIntegral(GeneralisedOp):
             raise NotImplementedError("The region integral has no second derivative.")
         return [of_integral * gradient, grad_not_implemented(self, 1, layers), layer.zeros_like()]
 
-    @staticmethod
-    def widened(position: int, running: NDArray) -> NDArray:
-        """The input at `position`, with the same meaning in a round shape: the images are zero beyond their frame."""
+    def padded_input(self, position: int, array: NDArray) -> NDArray:
+        """The running totals can be padded, since the images are zero beyond their frame."""
         if position != 1:
-            return running
-        rows, columns = (-length % _ROUND_SIDE for length in running.shape[1:])
-        return np.pad(np.pad(running, [(0, 0), (0, 0), (0, columns)], mode="edge"), [(0, 0), (0, rows), (0, 0)])
+            return array
+        rows, columns = (-length % _ROUND_SIDE for length in array.shape[1:])
+        return np.pad(np.pad(array, [(0, 0), (0, 0), (0, columns)], mode="edge"), [(0, 0), (0, rows), (0, 0)])
 
 
 def region_integral(outline: TensorLike, image: TensorLike, layer: TensorLike | None = None) -> TensorVariable:

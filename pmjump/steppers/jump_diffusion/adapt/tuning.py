@@ -3,35 +3,54 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from pmjump.distributions.scene.layout import HEADER_SIZE, LOG_DENSITY_ENTRY, UNCHOSEN
-from pmjump.steppers.jump_diffusion.adapt.birth_density import learn_tree
+from pmjump.distributions.scene.layout import COUNT_ENTRY, HEADER_SIZE
+from pmjump.steppers.jump_diffusion.adapt.birth_density import birth_mixture, learn_partition
 from pmjump.steppers.jump_diffusion.adapt.metric import constant_metric, learn_metric
 from pmjump.steppers.jump_diffusion.block import Block
-from pmjump.steppers.jump_diffusion.loop import state as move
-from pmjump.steppers.jump_diffusion.loop.state import Log, Tree
+from pmjump.steppers.jump_diffusion.loop.codes import (
+    BIRTH,
+    FIRST_NUDGE_STEP,
+    GROUP_LANGEVIN,
+    LANGEVIN,
+    MERGE,
+    NUDGE,
+    SPLIT,
+    WALK,
+)
+from pmjump.steppers.jump_diffusion.loop.state import History, Partition
 from pmjump.steppers.jump_diffusion.settings import LOW_DIMENSION, Settings, move_odds
 
+# These constants were chosen by hand, on the counting benchmarks.
 # Shares of the tuning draws: when proposals are learned anew, and when the search for the mode ends.
 _WINDOW_ENDS = (0.04, 0.1, 0.2, 0.35, 0.55, 0.85)
 _SEARCH_END = 0.2
 _PRIOR_DRAWS = 500
+# A birth density is learned from one prior draw for so many events, so that no place is ruled out.
+_EVENTS_PER_PRIOR_DRAW = 5
 _LEAST_ROWS = 50
-_STARTS = 20
+_FIRST_STEP = 0.3
 _UNADJUSTED_STEP = 0.05
-# Moves in a draw: for each object at least, and in all at most unless that needs more.
+_TARGET_ACCEPTANCE = {LANGEVIN: 0.6, GROUP_LANGEVIN: 0.5, WALK: 0.25}
+_TARGET_ACCEPTANCE_OF_WALKS_IN_A_PLANE = 0.35
+_TARGET_ACCEPTANCE_OF_NUDGES = 0.4
+_LEAST_SPLIT_SHARE = 0.15
+_LANGEVIN_SHARES = (0.03, 0.9)
+# Moves in a draw: at first; for each object at least; and in all at most, unless that needs more.
+_FIRST_MOVES = 100
+_FIRST_MOVES_OF_VARIABLES = 4
 _MOVES_PER_OBJECT = 8
 _MOST_MOVES = 3000
 _LEAST_TUNING_MOVES = 400
 # The correlation between successive draws at which more moves cost about as much as more draws.
 _TARGET_CORRELATION = 0.35
+_TRUSTED_CORRELATIONS = (0.1, 0.8)
+_LEAST_DRAWS_FOR_A_CORRELATION = 30
 
 
-def _taken(log: Log, share: float = 1.0, forget: bool = True) -> NDArray:
-    """The latest `share` of the rows since they were last forgotten."""
-    size = min(int(share * log.written), len(log.rows) - 1)
-    written = log.written
-    log.written = 0 if forget else written
-    rows = log.rows[np.arange(written - size, written) % len(log.rows)]
+def _latest_rows(history: History, share: float = 1.0) -> NDArray:
+    """That share of the rows since they were last forgotten."""
+    size = min(int(share * history.written), len(history.rows) - 1)
+    rows = history.rows[np.arange(history.written - size, history.written) % len(history.rows)]
     return rows[np.isfinite(rows).all(axis=1)]
 
 
@@ -39,39 +58,49 @@ class Tuner:
     """Sets a block's proposals, first from the prior and then from what the chain has seen."""
 
     def __init__(self, block: Block, settings: Settings, draws: int) -> None:
+        program = block.program
+        chain = block.chain
         self.block = block
         self.settings = settings
         self.draws = draws
         self.window_ends = {round(share * draws) for share in _WINDOW_ENDS}
-        self.odds = move_odds(block.program, settings)
-        self.done = 0
-        self.history = list[NDArray]()
-        self.typical_count = 1.0
-        self.tally = np.zeros((2, len(self.odds)))
-        program = block.program
-        chain = block.chain
+        self.odds = move_odds(program, settings)
+        self.learns_odds = True
         self.learns_births = settings.births == "learned" and program.dimension <= LOW_DIMENSION
-        chain.log_steps[:] = np.log(0.3)
-        chain.step_targets[:] = 0.4
-        chain.step_targets[[move.LANGEVIN, move.GROUP_LANGEVIN, move.WALK]] = (
-            0.6,
-            0.5,
-            0.25 if program.free > 2 else 0.35,
-        )
-        if settings.step_size or settings.diffusion == "unadjusted":
-            chain.log_steps[: move.FIRST_NUDGE_STEP] = np.log(settings.step_size or _UNADJUSTED_STEP)
-            chain.step_targets[: move.FIRST_NUDGE_STEP] = 0
-        chain.metric = constant_metric(np.ones(program.free))
-        self.moves = float(settings.moves or (4 if program.prior is None else 100))
+        self.done = 0
+        self.headers = list[NDArray]()
+        self.typical_count = 1.0
+        self.proposed = np.zeros(len(self.odds))
+        self.accepted = np.zeros(len(self.odds))
+        self.moves = float(settings.moves or (_FIRST_MOVES if program.is_scene else _FIRST_MOVES_OF_VARIABLES))
+        self._start_steps()
         self._set_odds(self.odds)
-        block.visit(0)
-        if program.prior is not None:
+        block.evaluate()
+        if program.is_scene:
             self._learn_jumps()
-            chain.metric = constant_metric(chain.spread[: program.free] ** -2.0)
-            chain.log_steps[move.FIRST_NUDGE_STEP :] += np.log(chain.spread[: program.free])
-            self._set_moves(np.array([[chain.count]]))
-        chain.tuning = chain.searching = draws > 0
-        chain.stop_when_full = draws == 0
+            spread = chain.space.spread[: program.continuous]
+            chain.moves.metric = constant_metric(spread**-2.0)
+            chain.moves.log_steps[FIRST_NUDGE_STEP:] += np.log(spread)
+            self._learn_moves(np.array([[chain.scene.count]]))
+        chain.adaptation.is_tuning = draws > 0
+        chain.adaptation.is_searching = draws > 0
+        if draws == 0:
+            self.freeze()
+
+    def _start_steps(self) -> None:
+        moves = self.block.chain.moves
+        targets = self.block.chain.adaptation.target_acceptance
+        continuous = self.block.program.continuous
+        moves.metric = constant_metric(np.ones(continuous))
+        moves.log_steps[:] = np.log(_FIRST_STEP)
+        targets[FIRST_NUDGE_STEP:] = _TARGET_ACCEPTANCE_OF_NUDGES
+        if self.settings.step_size or self.settings.diffusion == "unadjusted":
+            # A step without a target does not adapt.
+            moves.log_steps[:FIRST_NUDGE_STEP] = np.log(self.settings.step_size or _UNADJUSTED_STEP)
+            return
+        targets[list(_TARGET_ACCEPTANCE)] = list(_TARGET_ACCEPTANCE.values())
+        if continuous <= 2:
+            targets[WALK] = _TARGET_ACCEPTANCE_OF_WALKS_IN_A_PLANE
 
     @property
     def attempts(self) -> int:
@@ -85,114 +114,120 @@ class Tuner:
         """A short draw is made several times over in tuning, so that enough jumps are seen to learn from."""
         return 1 if self.settings.moves else max(1, round(_LEAST_TUNING_MOVES / self.moves))
 
-    def note(self) -> None:
-        self.history.append(self.block.value[:HEADER_SIZE].copy())
+    def keep_odds(self, odds: NDArray) -> None:
+        """Make the moves with these odds throughout."""
+        self.odds = odds
+        self.learns_odds = False
+        self._set_odds(odds)
+
+    def note_header(self) -> None:
+        self.headers.append(self.block.value[:HEADER_SIZE].copy())
 
     def advance(self) -> None:
         """Take note of one more tuning draw."""
+        program = self.block.program
         chain = self.block.chain
+        adaptation = chain.adaptation
         self.done += 1
-        self.tally += chain.proposed, chain.accepted
-        chain.searching = self.done < _SEARCH_END * self.draws
-        chain.stop_when_full = self.done > _WINDOW_ENDS[-1] * self.draws
+        self.proposed += chain.tally.proposed
+        self.accepted += chain.tally.accepted
+        adaptation.is_searching = self.done < _SEARCH_END * self.draws
+        adaptation.stops_when_full = self.done > _WINDOW_ENDS[-1] * self.draws
         if self.done not in self.window_ends:
             return
-        program = self.block.program
-        standing = _taken(chain.standing, 0.5 if chain.searching else 1.0)
-        coordinates = standing[:, : program.dimension]
-        gradients = standing[:, program.dimension :]
-        if program.prior is not None:
+        diffused = _latest_rows(adaptation.diffused, 0.5 if adaptation.is_searching else 1.0)
+        adaptation.diffused.written = 0
+        if program.is_scene:
             self._learn_jumps()
-            self._set_moves(np.array(self.history))
-            self._learn_odds(coordinates)
-        self._learn_metric(coordinates[:, : program.free], gradients)
-        chain.step_updates[:] = 0
-        self.history.clear()
+            self._learn_moves(np.array(self.headers))
+            if self.learns_odds:
+                self._learn_odds(has_diffused=len(diffused) > 0)
+        self._learn_metric(diffused[:, : program.continuous], diffused[:, program.dimension :])
+        adaptation.step_updates[:] = 0
+        self.headers.clear()
 
     def freeze(self) -> None:
-        chain = self.block.chain
-        chain.tuning = chain.searching = False
-        chain.stop_when_full = True
+        adaptation = self.block.chain.adaptation
+        adaptation.is_tuning = False
+        adaptation.is_searching = False
+        adaptation.stops_when_full = True
+        for history in (adaptation.diffused, adaptation.born, adaptation.split_off):
+            history.rows = history.rows[:1].copy()
+            history.written = 0
 
     def _learn_metric(self, coordinates: NDArray, gradients: NDArray) -> None:
-        chain = self.block.chain
+        moves = self.block.chain.moves
         program = self.block.program
         if not program.has_gradient:
-            chain.metric = constant_metric(np.exp(-2 * chain.log_steps[move.FIRST_NUDGE_STEP :]))
-        elif program.prior is not None:
-            if len(coordinates) >= _LEAST_ROWS:
-                chain.metric = learn_metric(coordinates, gradients, chain.spread[: program.free] ** -2.0)
-        elif len(coordinates) >= _LEAST_ROWS:
+            moves.metric = constant_metric(np.exp(-2 * moves.log_steps[FIRST_NUDGE_STEP:]))
+        elif len(coordinates) < _LEAST_ROWS:
+            return
+        elif program.is_scene:
+            prior_precision = self.block.chain.space.spread[: program.continuous] ** -2.0
+            moves.metric = learn_metric(coordinates, gradients, prior_precision)
+        else:
             # For one object the spread of its coordinates is its uncertainty; take the mean of the two estimates.
             with np.errstate(all="ignore"):
                 precision = gradients.std(axis=0) / coordinates.std(axis=0)
-            usable = np.isfinite(precision) & (precision > 0) & (np.ptp(coordinates, axis=0) > 0)
-            chain.metric = constant_metric(np.where(usable, precision, chain.metric.precision[0]))
+            is_usable = np.isfinite(precision) & (precision > 0) & (np.ptp(coordinates, axis=0) > 0)
+            moves.metric = constant_metric(np.where(is_usable, precision, moves.metric.precision[0]))
+
+    def _draw_coordinates(self, size: int) -> NDArray:
+        return self.block.coordinates_of(self.block.draw_rows(size))
 
     def _learn_jumps(self) -> None:
-        chain = self.block.chain
         program = self.block.program
-        prior = self.block.draw_coordinates(_PRIOR_DRAWS)
+        chain = self.block.chain
+        space = chain.space
+        prior = self._draw_coordinates(_PRIOR_DRAWS)
         low, centre, high = np.quantile(prior, [0.16, 0.5, 0.84], axis=0)
-        chain.centre[:] = centre
-        chain.spread[:] = np.maximum((high - low) / 2, np.where(np.arange(len(low)) < program.free, 1e-9, 0.5))
+        least_spread = np.where(np.arange(program.dimension) < program.continuous, 1e-9, 0.5)
+        space.centre[:] = centre
+        space.spread[:] = np.maximum((high - low) / 2, least_spread)
 
-        def tree_of(log: Log, is_used: bool) -> Tree:
-            events = _taken(log, forget=self.done <= _WINDOW_ENDS[2] * self.draws + 1)
-            # A sixth are prior draws, so that no place is ruled out because tuning saw nothing there.
-            defence = self.block.draw_coordinates(len(events) // 5) if len(events) > 5 * len(prior) else prior
+        def partition_of(history: History, is_used: bool) -> Partition:
+            events = _latest_rows(history)
+            if self.done <= _SEARCH_END * self.draws + 1:
+                history.written = 0
+            needed = len(events) // _EVENTS_PER_PRIOR_DRAW
+            defence = self._draw_coordinates(needed) if len(events) > _EVENTS_PER_PRIOR_DRAW * len(prior) else prior
             seen = np.vstack([events, defence]) if is_used else prior[:0]
-            return learn_tree(seen, centre, chain.spread / 2, program.free)
+            return learn_partition(seen, centre, space.spread / 2, program.continuous)
 
-        chain.births = tree_of(chain.born, self.learns_births)
-        chain.splits = tree_of(chain.split_off, chain.largest_group > 1 and self.odds[move.SPLIT] > 0)
-        chain.guide_share = 0.0 if program.births is None else 0.5 if self.learns_births else 0.9
-        chain.tree_share = (1 - chain.guide_share) * self.learns_births
-        chain.prior_share = (1 - chain.guide_share) * (not self.learns_births)
+        refits = chain.moves.largest_group > 1 and self.odds[SPLIT] > 0 and program.proposals.split_merge is None
+        chain.moves.births = partition_of(chain.adaptation.born, self.learns_births)
+        chain.moves.splits = partition_of(chain.adaptation.split_off, refits)
+        chain.moves.birth_mixture = birth_mixture(program.proposals.births is not None, self.learns_births)
 
     def _set_odds(self, odds: NDArray) -> None:
-        self.block.chain.cumulative_odds = np.concatenate([[0.0], np.cumsum(odds) / odds.sum()])
+        self.block.chain.moves.cumulative_odds = np.concatenate([[0.0], np.cumsum(odds) / odds.sum()])
 
-    def _learn_odds(self, coordinates: NDArray) -> None:
+    def _learn_odds(self, has_diffused: bool) -> None:
         """Make the dear moves less often where cheap ones do their work."""
         odds = self.odds.copy()
-        chain = self.block.chain
-        (proposed, accepted) = self.tally
-        if odds[move.BIRTH]:
-            births, splits = ((accepted[kind] + 1) / (proposed[kind] + 1) for kind in (move.BIRTH, move.SPLIT))
-            odds[[move.SPLIT, move.MERGE]] *= np.clip(splits / births, 0.15, 1.0)
-        if odds[move.LANGEVIN] and odds[move.NUDGE] and len(coordinates):
+        moves = self.block.chain.moves
+        if odds[BIRTH]:
+            rates = (self.accepted + 1) / (self.proposed + 1)
+            odds[[SPLIT, MERGE]] *= np.clip(rates[SPLIT] / rates[BIRTH], _LEAST_SPLIT_SHARE, 1.0)
+        if odds[LANGEVIN] and odds[NUDGE] and has_diffused:
             # The ratio of the two moves' squared steps, in the coordinate where a gradient helps least.
-            nudges = np.exp(2 * chain.log_steps[move.FIRST_NUDGE_STEP :]) / len(chain.metric.precision[0])
-            ratio = np.min(np.exp(chain.log_steps[move.LANGEVIN]) / np.median(chain.metric.precision, axis=0) / nudges)
-            share = np.clip(ratio / (ratio + 1), 0.03, 0.9)
-            odds[[move.LANGEVIN, move.NUDGE]] = odds[[move.LANGEVIN, move.NUDGE]].sum() * np.array([share, 1 - share])
+            nudges = np.exp(2 * moves.log_steps[FIRST_NUDGE_STEP:]) / self.block.program.continuous
+            ratio = np.min(np.exp(moves.log_steps[LANGEVIN]) / np.median(moves.metric.precision, axis=0) / nudges)
+            share = np.clip(ratio / (ratio + 1), *_LANGEVIN_SHARES)
+            odds[[LANGEVIN, NUDGE]] = odds[[LANGEVIN, NUDGE]].sum() * np.array([share, 1 - share])
         self._set_odds(odds)
-        self.tally[:] = 0
+        self.proposed[:] = 0
+        self.accepted[:] = 0
 
-    def _set_moves(self, headers: NDArray) -> None:
-        self.typical_count = float(headers[:, 0].mean())
+    def _learn_moves(self, headers: NDArray) -> None:
+        self.typical_count = float(headers[:, COUNT_ENTRY].mean())
         if self.settings.moves:
             return
         series = headers[:, np.isfinite(headers).all(axis=0)]
         series = series[:, series.std(axis=0) > 1e-6]
-        if len(series) >= 30 and series.size and not self.block.chain.searching:
+        is_searching = self.block.chain.adaptation.is_searching
+        if len(series) >= _LEAST_DRAWS_FOR_A_CORRELATION and series.size and not is_searching:
             series = series - series.mean(axis=0)
             correlation = np.max((series[1:] * series[:-1]).mean(axis=0) / series.var(axis=0))
-            self.moves *= np.log(_TARGET_CORRELATION) / np.log(np.clip(correlation, 0.1, 0.8))
+            self.moves *= np.log(_TARGET_CORRELATION) / np.log(np.clip(correlation, *_TRUSTED_CORRELATIONS))
         self.moves = max(min(self.moves, _MOST_MOVES), _MOVES_PER_OBJECT * (self.typical_count + 3))
-
-
-def start_apart(block: Block) -> None:
-    """Replace the initial scene, which PyMC gives to every chain alike, by a draw of this chain's own."""
-    if block.program.prior is None or block.value[LOG_DENSITY_ENTRY] != UNCHOSEN:
-        return
-    block.visit(0)
-    given = block.value.copy()
-    probabilities = block.count_probabilities()
-    for _ in range(_STARTS):
-        block.put(block.draw_rows(int(block.rng.choice(len(probabilities), p=probabilities))))
-        block.visit(0)
-        if not block.chain.impossible:
-            return
-    block.value[:] = given

@@ -3,6 +3,7 @@
 import numpy as np
 
 from pmjump.steppers.jump_diffusion.block import Block
+from pmjump.steppers.jump_diffusion.loop.codes import VALUE
 
 _SCENES = 6
 _PAIRS = 500
@@ -10,8 +11,8 @@ _PAIRS = 500
 
 def require_symmetry(block: Block) -> None:
     """Try scenes and pairs from the prior in several orders. Sums over single objects need no test."""
-    pieces = block.program.pieces
-    if ("whole" in pieces and not _ignores_order(block)) or ("pair" in pieces and not _pairs_ignore_order(block)):
+    functions = block.program.functions
+    if ("whole" in functions and not _ignores_order(block)) or ("pair" in functions and not _pairs_ignore_order(block)):
         raise ValueError(
             f"The model's density changes when the objects of {block.program.name!r} are listed in another "
             "order, but their order means nothing. Use .sorted where order matters, and make functions of "
@@ -28,8 +29,8 @@ def _ignores_order(block: Block) -> bool:
         densities = []
         for ordered in (rows, np.roll(rows, 1, axis=0), rows[::-1]):
             block.put(ordered)
-            block.visit(0)
-            densities.append(block.chain.weighted_density)
+            block.evaluate()
+            densities.append(block.chain.scene.weighted_density)
         if not np.allclose(densities, densities[0], rtol=1e-9, atol=1e-8):
             return False
     return True
@@ -38,6 +39,7 @@ def _ignores_order(block: Block) -> bool:
 def _pairs_ignore_order(block: Block) -> bool:
     firsts = block.draw_rows(_PAIRS)
     seconds = block.draw_rows(_PAIRS)
-    there = block.interactions(firsts, seconds)
-    back = block.interactions(seconds, firsts)
+    length = 1 + block.program.width
+    there = block.call("pair", firsts, seconds, length)[:, VALUE]
+    back = block.call("pair", seconds, firsts, length)[:, VALUE]
     return np.allclose(there, back, rtol=1e-6, atol=1e-5, equal_nan=True)

@@ -4,7 +4,7 @@ import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import NDArray
 
-from pmjump.distributions.scene.marks import Sampler
+from pmjump.distributions.scene.interpreted import InterpretedFunction
 from pmjump.steppers.jump_diffusion.block import Block
 
 _DRAWS = 1000
@@ -17,8 +17,8 @@ def require_no_point_masses(block: Block) -> None:
     rows = block.draw_rows(_DRAWS)
     ordered = np.sort(rows, axis=0)
     is_repeated = ordered[_REPEATS:] == ordered[:-_REPEATS]
-    for column in block.program.prior.layout.columns:
-        for entry in () if column.discrete else range(column.start, column.stop):
+    for column in (column for column in block.program.prior.layout.columns if not column.discrete):
+        for entry in range(column.start, column.stop):
             # An entry of a vector may be fixed by construction, as a correlation matrix's diagonal is.
             if not is_repeated[:, entry].any() or (column.shape and is_repeated[:, entry].all()):
                 continue
@@ -35,7 +35,7 @@ def _has_density(block: Block, row: NDArray) -> bool:
     """Draws that only round to the end of their range repeat too, but have no finite density there."""
     assert block.program.prior is not None
     marks = block.program.prior.marks
-    parameters = block.program.mark_parameters(block.values())
+    parameters = block.program.mark_parameters(block.point)
     density = marks.log_density(marks.layout.split(pt.constant(row)), list(map(pt.constant, parameters)))
     with np.errstate(all="ignore"):
-        return bool(np.isfinite(Sampler([], [density])(None)[0]))
+        return bool(np.isfinite(InterpretedFunction([], [density])(None)[0]))

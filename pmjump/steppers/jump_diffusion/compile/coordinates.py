@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from math import prod
-from typing import Any
+from typing import Literal
 
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.transforms import _default_transform
-from pymc.logprob.transforms import CircularTransform, LogTransform
+from pymc.logprob.transforms import CircularTransform, LogTransform, Transform
 from pytensor.graph.basic import Variable
 
-from pmjump.distributions.scene.layout import Column
+from pmjump.distributions.scene.layout import Layout, Marked
+from pmjump.distributions.scene.mark_distribution import MarkRV
 from pmjump.distributions.scene.marks import Marks, static_shape, total_log_density
 from pmjump.ops.graphs import substitute
 
@@ -20,12 +20,12 @@ SMALL_DIMENSION = 32
 
 
 @dataclass
-class Placed:
-    """One object, symbolically. `free` are the variables to differentiate by."""
+class SymbolicObject:
+    """`continuous` are the variables to differentiate by."""
 
-    free: list[Variable]
+    continuous: list[Variable]
     coordinates: dict[str, Variable]
-    marks: dict[str, Variable]
+    marks: Marked
     log_jacobians: dict[str, Variable]
     in_range: Variable
 
@@ -34,96 +34,102 @@ class Placed:
         return pt.add(0.0, *self.log_jacobians.values())
 
 
-class Chart:
-    """The coordinates are the continuous marks', transformed, and then the discrete marks."""
+class Coordinates:
+    """The continuous marks, transformed, and then the discrete marks. `parameters` are those of the marks' priors."""
 
     def __init__(self, marks: Marks, parameters: Sequence[Variable]) -> None:
         self.marks = marks
         self.parameters = list(parameters)
-        self.layout = marks.layout
-        self.transforms: dict[str, Any] = {}
-        shapes = {}
-        for column, rv, value in zip(self.layout.columns, marks.formula.outputs, marks.formula.arguments, strict=True):
-            transform = None if column.discrete else _default_transform(rv.owner.op, rv)
+        self.priors = dict(zip(marks.layout.names, marks.formula.outputs, strict=True))
+        self.values = dict(zip(marks.layout.names, marks.formula.arguments, strict=True))
+        self.transforms: dict[str, Transform | None] = {}
+        self.layout = Layout(())
+        for column in sorted(marks.layout.columns, key=lambda column: column.discrete):
+            node = self.priors[column.name].owner
+            value = self.values[column.name]
+            transform = None if column.discrete else _default_transform(node.op, self.priors[column.name])
+            moved = value if transform is None else transform.forward(value, *node.inputs)
             self.transforms[column.name] = transform
-            moved = value if transform is None else transform.forward(value, *rv.owner.inputs)
-            shapes[column.name] = static_shape(moved, column.name)
-        self.columns: dict[str, Column] = {}
-        self.dimension = 0
-        for column in sorted(self.layout.columns, key=lambda column: column.discrete):
-            self.columns[column.name] = Column(column.name, self.dimension, shapes[column.name], column.dtype)
-            self.dimension += prod(shapes[column.name])
-        self.free = sum(column.stop - column.start for column in self.columns.values() if not column.discrete)
-        self.periodic = self._coordinates_under(CircularTransform)
-        self.positive = self._coordinates_under(LogTransform)
+            self.layout = self.layout.with_column(column.name, static_shape(moved, column.name), column.dtype)
+        self.dimension = self.layout.width
+        self.continuous = sum(column.size for column in self.layout.columns if not column.discrete)
+        self.periodic = self._under(CircularTransform)
+        self.logarithms = self._under(LogTransform)
 
-    def _coordinates_under(self, kind: type) -> list[int]:
-        columns = [self.columns[name] for name, transform in self.transforms.items() if isinstance(transform, kind)]
+    def _under(self, kind: type[Transform]) -> list[int]:
+        columns = [column for column in self.layout.columns if isinstance(self.transforms[column.name], kind)]
         return [index for column in columns for index in range(column.start, column.stop)]
 
-    def _apply(self, name: str, method: str, argument: Variable, marks: Mapping[str, Variable]) -> Variable:
+    def _apply(
+        self,
+        name: str,
+        method: Literal["forward", "backward", "log_jac_det"],
+        argument: Variable,
+        marks: Mapping[str, Variable],
+    ) -> Variable:
         """Apply a method of a mark's transform, given the marks before it."""
         transform = self.transforms[name]
-        formula = self.marks.formula
         if transform is None or isinstance(transform, CircularTransform):
             return pt.zeros(()) if method == "log_jac_det" else argument
         stand_in = argument.type()
-        result = getattr(transform, method)(stand_in, *formula.outputs[self.layout.names.index(name)].owner.inputs)
-        return self._bind(result, marks, {stand_in: argument})
+        result = getattr(transform, method)(stand_in, *self.priors[name].owner.inputs)
+        return self.bind(result, marks, {stand_in: argument})
 
-    def _bind(self, result: Variable, marks: Mapping[str, Variable], more: dict[Variable, Variable]) -> Variable:
-        formula = self.marks.formula
-        earlier = {
-            value: marks[name]
-            for name, value in zip(self.layout.names, formula.arguments, strict=True)
-            if name in marks
-        }
-        return substitute([result], earlier | dict(zip(formula.captured, self.parameters, strict=True)) | more)[0]
+    def bind(self, graph: Variable, marks: Mapping[str, Variable], more: Mapping[Variable, Variable]) -> Variable:
+        """A graph of the marks' priors, at these marks and the model's parameters."""
+        known = {self.values[name]: mark for name, mark in marks.items()}
+        parameters = dict(zip(self.marks.formula.captured, self.parameters, strict=True))
+        return substitute([graph], {**known, **parameters, **more})[0]
 
-    def place(self, vector: Variable) -> Placed:
-        """The object at the coordinates `vector`."""
-        free = []
+    def object_at(self, vector: Variable) -> SymbolicObject:
+        continuous = []
         coordinates = {}
-        for column in self.columns.values():
+        for column in self.layout.columns:
             if self.dimension <= SMALL_DIMENSION:
                 parts = [vector[index] for index in range(column.start, column.stop)]
                 joined = pt.stack(parts).reshape(column.shape) if column.shape else parts[0]
             else:
-                parts = [joined := pt.specify_shape(column.entries(vector), column.shape)]
+                joined = pt.specify_shape(column.entries(vector), column.shape)
+                parts = [joined]
             coordinates[column.name] = joined.astype(column.dtype)
-            free += [] if column.discrete else parts
-        marks: dict[str, Variable] = {}
+            if not column.discrete:
+                continuous += parts
+        marks = Marked()
         jacobians = {}
-        for column in self.layout.columns:
+        for column in self.marks.layout.columns:
             name = column.name
             jacobians[name] = self._apply(name, "log_jac_det", coordinates[name], marks).sum()
             marks[name] = pt.specify_shape(self._apply(name, "backward", coordinates[name], marks), column.shape)
         in_range = pt.all([abs(vector[index]) <= np.pi for index in self.periodic])
-        return Placed(free, coordinates, marks, jacobians, in_range)
+        return SymbolicObject(continuous, coordinates, marks, jacobians, in_range)
 
-    def locate(self, marks: Mapping[str, Variable]) -> list[Variable]:
+    def of_marks(self, marks: Mapping[str, Variable]) -> dict[str, Variable]:
         """The coordinates of an object with these marks, part by part."""
-        return [self._apply(name, "forward", marks[name], marks).astype("float64") for name in self.columns]
+        return {name: self._apply(name, "forward", marks[name], marks).astype("float64") for name in self.layout.names}
 
     def log_density(
         self,
-        placed: Placed,
+        one: SymbolicObject,
         instead: Mapping[str, Variable] | None = None,
-        bound: Mapping[Any, Any] | None = None,
+        outside: Mapping[Variable, Variable] | None = None,
     ) -> Variable:
         """The log density of the coordinates under the prior, or under distributions used `instead`."""
-        formula = self.marks.formula
-        total = []
-        for name, prior, value in zip(self.layout.names, formula.outputs, formula.arguments, strict=True):
-            rv = (instead or {}).get(name, prior)
-            law = getattr(rv.owner.op, "law", None)
-            replacements = dict(bound or {})
-            # A template may state its density in its coordinates, which saves going there and back.
-            if law is not None and hasattr(law, "log_density_at"):
-                stand_in = placed.coordinates[name].type()
-                density = law.log_density_at(stand_in, value, *rv.owner.op.dist_params(rv.owner))
-                total.append(self._bind(density, placed.marks, replacements | {stand_in: placed.coordinates[name]}))
-            else:
-                density = self._bind(total_log_density(rv, value), placed.marks, replacements)
-                total.append(density + placed.log_jacobians[name])
-        return pt.switch(placed.in_range, pt.add(*total), -np.inf) if self.periodic else pt.add(*total)
+        distributions = {**self.priors, **(instead or {})}
+        total = pt.add(*(self._log_density_of(name, rv, one, outside or {}) for name, rv in distributions.items()))
+        return pt.switch(one.in_range, total, -np.inf) if self.periodic else total
+
+    def _log_density_of(
+        self, name: str, rv: Variable, one: SymbolicObject, outside: Mapping[Variable, Variable]
+    ) -> Variable:
+        op = rv.owner.op
+        value = self.values[name]
+        if isinstance(op, MarkRV) and self._shares_transform(name, op) and rv.ndim == op.ndim_supp:
+            stand_in = one.coordinates[name].type()
+            stated = op.distribution.logp_of_coordinates(stand_in, value, *op.dist_params(rv.owner))
+            if stated is not None:
+                return self.bind(stated, one.marks, {**outside, stand_in: one.coordinates[name]})
+        return self.bind(total_log_density(rv, value), one.marks, outside) + one.log_jacobians[name]
+
+    def _shares_transform(self, name: str, op: MarkRV) -> bool:
+        """A guide of births may be another template, whose coordinates are not the prior's."""
+        return op == self.priors[name].owner.op or op.distribution.transform() == self.transforms[name]

@@ -1,249 +1,171 @@
-"""The graphs of what one object, one pair or one region contributes to a model's log density."""
+"""The graphs of what one object, one pair or the whole scene contributes to a model's log density."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
 
-import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
-from pytensor.gradient import NullTypeGradError, grad, pushforward
+from pytensor.gradient import NullTypeGradError, grad
+from pytensor.graph import Apply
 from pytensor.graph.basic import Variable
-from pytensor.graph.replace import vectorize_graph
-from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.tensor import TensorLike
 
-from pmjump.distributions.scene.births import Births
+from pmjump.distributions.scene.layout import Layout, Marked
+from pmjump.distributions.scene.markers import Marker
+from pmjump.distributions.scene.sums import unless_nan
 from pmjump.ops.graphs import substitute
-from pmjump.ops.objects import Spans
 from pmjump.steppers._numba.linking import Piece
-from pmjump.steppers.jump_diffusion.compile.coordinates import Chart, Placed
-from pmjump.steppers.jump_diffusion.compile.terms import Terms, on_region
-from pmjump.steppers.jump_diffusion.loop.state import CUT_SIZE
+from pmjump.steppers.jump_diffusion.compile.coordinates import Coordinates, SymbolicObject
+from pmjump.steppers.jump_diffusion.compile.terms import Terms
+from pmjump.steppers.jump_diffusion.loop.codes import BOX_SIZE, DATA_POWER, JACOBIAN_POWER, POWERS, PRIOR_POWER
 
 NO_GRADIENT = (NullTypeGradError, NotImplementedError)
-_EVERYWHERE = [-np.inf, np.inf, -np.inf, np.inf]
 
 
-def gradients(cost: Variable | None, variables: Sequence[Variable], wanted: bool, **kwargs: Any) -> list[Variable]:
+def gradients(cost: Variable, variables: Sequence[Variable], wanted: bool) -> list[Variable]:
     if not (wanted and variables):
         return [pt.zeros(variable.type.shape) for variable in variables]
-    return grad(cost, list(variables), disconnected_inputs="ignore", **kwargs)
+    return grad(cost, list(variables), disconnected_inputs="ignore")
 
 
-def own_facts(
-    coordinates: Variable,
-    free: Sequence[Variable],
-    densities: tuple[Variable, Variable, Variable],
-    box: Sequence[Any],
+def float_vector(name: str, size: int) -> Variable:
+    return pt.tensor(name, shape=(size,), dtype="float64")
+
+
+def row_of_marks(name: str, layout: Layout) -> tuple[Variable, Marked]:
+    row = float_vector(name, layout.width)
+    return row, layout.split(row)
+
+
+def cache_function(
+    vector: Variable,
+    continuous: Sequence[Variable],
+    *,
+    log_prior: Variable,
+    log_jacobian: Variable,
+    log_likelihood: Variable,
+    window: Sequence[Variable],
     marks: Sequence[Variable],
     differentiate: bool,
 ) -> Piece:
-    """The piece that fills a row of the loop's `facts`, from the log prior, log Jacobian and log likelihood."""
-    weights = pt.tensor("weights", shape=(3,), dtype="float64")
-    (prior, jacobian, data) = densities
-    weighted = weights[0] * prior + (weights[1] - weights[0]) * jacobian + weights[2] * data
-    outputs = [weighted, prior, jacobian, *box, *marks, *gradients(weighted, free, differentiate)]
-    return Piece([coordinates, weights], [pt.as_tensor(output) for output in outputs])
+    """What fills a row of the loop's `Scene.cache`. `log_prior` includes the Jacobian."""
+    powers = float_vector("powers", POWERS)
+    weighted = (
+        powers[PRIOR_POWER] * log_prior
+        + (powers[JACOBIAN_POWER] - powers[PRIOR_POWER]) * log_jacobian
+        + powers[DATA_POWER] * log_likelihood
+    )
+    box: list[TensorLike] = [*[0.0] * (BOX_SIZE - len(window)), *window]
+    outputs = [weighted, log_prior, log_jacobian, *box, *marks, *gradients(weighted, continuous, differentiate)]
+    return Piece([vector, powers], [pt.as_tensor(output) for output in outputs])
+
+
+def _evaluated(node: Apply, *objects: Marked) -> list[Variable]:
+    """A marker's term for one object or pair, and then the ends of the first object's window."""
+    return node.op.meaning.formula([mark for marks in objects for mark in marks.values()], Marker.context(node))
 
 
 @dataclass
-class ScenePieces:
-    chart: Chart
+class DensityFunctions:
+    """Each method makes the graph of the field of `Functions` that has its name."""
+
+    coordinates: Coordinates
     terms: Terms
     differentiate: bool
-    coordinates: Variable = field(init=False)
-    placed: Placed = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.coordinates = pt.tensor("coordinates", shape=(self.chart.dimension,), dtype="float64")
-        self.placed = self.chart.place(self.coordinates)
 
     def all(self) -> dict[str, Piece]:
-        pieces = {"unconstrain": self._unconstrain(), "single": self._single()}
+        functions = {"unconstrain": self.unconstrain(), "single": self.single()}
         if self.terms.pairs:
-            pieces["pair"] = self._pair()
+            functions["pair"] = self.pair()
         if self.terms.whole:
-            pieces["whole"] = self._whole(differentiate=False)
-            if self.differentiate:
-                pieces["whole_gradient"] = self._whole(differentiate=True)
+            functions["whole"] = self.whole(differentiate=False)
+        if self.terms.whole and self.differentiate:
+            functions["whole_gradient"] = self.whole(differentiate=True)
         if (self.terms.pairs or self.terms.whole) and self.differentiate:
-            pieces["pull"] = self._pull()
-        if self.terms.total is not None:
-            pieces |= {"term": self._term(), "likelihood": self._likelihood()}
-        return pieces | self._cutting()
+            functions["coordinate_gradient"] = self.coordinate_gradient()
+        return functions
 
-    def guide(self, births: Births) -> Piece:
-        shapes = {column.name: column.shape for column in self.chart.layout.columns}
-        instead = dict(zip(births.names, births.formula.outputs, strict=True))
-        for name, rv in instead.items():
-            if name not in shapes:
-                raise ValueError(f"Births names {name!r}, but there is no such mark; the marks are {list(shapes)}.")
-            if rv.ndim != len(shapes[name]):
-                raise ValueError(f"Births names {name!r} with {rv.ndim} axes, but the marks' shapes are {shapes}.")
-            if rv.dtype.startswith("float") == self.chart.columns[name].discrete:
-                raise ValueError(f"The birth proposal and prior of {name!r} must be both discrete or both continuous.")
-        bound = dict(zip(births.formula.captured, births.outside, strict=True))
-        return Piece([self.coordinates], [self.chart.log_density(self.placed, instead, bound)])
+    @property
+    def _layout(self) -> Layout:
+        return self.coordinates.marks.layout
 
-    def _cutting(self) -> dict[str, Piece]:
-        """A mark's own way to split and merge, if it has one. The other marks are copied, or averaged."""
-        layout = self.chart.layout
-        priors = self.chart.marks.formula.outputs
-        laws = [getattr(prior.owner.op, "law", None) for prior in priors]
-        at = next((position for position, law in enumerate(laws) if hasattr(law, "divide")), None)
-        if at is None:
-            return {}
-        law: Any = laws[at]
-        (row, parent) = self._row("parent")
-        cut = pt.tensor("cut", shape=(CUT_SIZE,), dtype="float64")
-        rows = pt.tensor("children", shape=(2, layout.width), dtype="float64")
-        one, other = (list(layout.split(rows[side]).values()) for side in range(2))
-        sides = [mark for side in law.divide(parent[at], cut) for mark in (*parent[:at], side, *parent[at + 1 :])]
-        union = [
-            pt.switch(pt.eq(a, b), a, np.nan) if column.discrete else (a + b) / 2
-            for column, a, b in zip(layout.columns, one, other, strict=True)
-        ]
-        union[at] = law.unite(one[at], other[at])
-        return {
-            "divide": Piece([row, cut], sides),
-            "unite": Piece([rows], union),
-            "seam": Piece([row, rows], [law.cut_between(parent[at], one[at], other[at])]),
-        }
+    @cached_property
+    def _vector(self) -> Variable:
+        return float_vector("coordinates", self.coordinates.dimension)
 
-    def _row(self, name: str) -> tuple[Variable, list[Variable]]:
-        row = pt.tensor(name, shape=(self.chart.layout.width,), dtype="float64")
-        return row, list(self.chart.layout.split(row).values())
+    @cached_property
+    def _object(self) -> SymbolicObject:
+        return self.coordinates.object_at(self._vector)
 
-    def _unconstrain(self) -> Piece:
-        row, marks = self._row("marks")
-        return Piece([row], self.chart.locate(dict(zip(self.chart.layout.names, marks, strict=True))))
+    def unconstrain(self) -> Piece:
+        row, marks = row_of_marks("marks", self._layout)
+        return Piece([row], list(self.coordinates.of_marks(marks).values()))
 
-    def _safe_marks(self, prior: Variable) -> list[Variable]:
-        """The marks, with impossible discrete ones replaced: compiled code would index with them unchecked."""
-        formula = self.chart.marks.formula
-        marks = list[Variable]()
-        for column, rv in zip(self.chart.layout.columns, formula.outputs, strict=True):
-            mark = self.placed.marks[column.name]
+    def _safe_marks(self, log_prior: Variable) -> Marked:
+        """The marks, with impossible discrete ones replaced, since the model may use them as indices."""
+        marks = Marked()
+        for column in self._layout.columns:
+            mark = self._object.marks[column.name]
             if column.discrete:
-                bound = dict(
-                    zip(
-                        (*formula.arguments, *formula.captured),
-                        (*marks, *formula.arguments[len(marks) :], *self.chart.parameters),
-                        strict=True,
-                    )
-                )
-                [typical] = substitute([support_point(rv)], {old: new for old, new in bound.items() if old is not new})
-                mark = pt.switch(pt.isfinite(prior), mark, typical)
-            marks.append(mark)
+                typical = self.coordinates.bind(support_point(self.coordinates.priors[column.name]), marks, {})
+                mark = pt.switch(pt.isfinite(log_prior), mark, typical)
+            marks[column.name] = mark
         return marks
 
-    def _single(self) -> Piece:
-        prior = self.chart.log_density(self.placed)
-        marks = self._safe_marks(prior) if self.terms.singles or self.terms.pairs else []
-        data = [
-            factor * node.op.meaning.formula(marks, node.inputs[2:])[0].sum() for factor, node in self.terms.singles
-        ]
-        boxes = [self._box(node, marks) for _, node in self.terms.pairs] or [_EVERYWHERE]
-        hull = [
-            ends[0] if len(ends) == 1 else (pt.max if side % 2 else pt.min)(pt.stack(ends))
-            for side, ends in enumerate(zip(*boxes, strict=True))
-        ]
-        densities = (prior, self.placed.log_jacobian, pt.add(0.0, *data))
-        placed = self.placed
-        return own_facts(
-            self.coordinates, placed.free, densities, hull, list(placed.marks.values()), self.differentiate
+    def single(self) -> Piece:
+        log_prior = self.coordinates.log_density(self._object)
+        marks = self._safe_marks(log_prior) if self.terms.singles or self.terms.pairs else self._object.marks
+        own_terms = [factor * _evaluated(node, marks)[0].sum() for factor, node in self.terms.singles]
+        windows = [self._window(node, marks) for _, node in self.terms.pairs]
+        return cache_function(
+            self._vector,
+            self._object.continuous,
+            log_prior=log_prior,
+            log_jacobian=self._object.log_jacobian,
+            log_likelihood=pt.add(unless_nan([end for window in windows for end in window], pt.zeros(())), *own_terms),
+            window=_hull(windows),
+            marks=list(self._object.marks.values()),
+            differentiate=self.differentiate,
         )
 
     @staticmethod
-    def _box(node: Any, marks: list[Variable]) -> list[Any]:
-        ends = node.op.meaning.formula(marks + marks, node.inputs[2:])[1:]
-        return ends + _EVERYWHERE[len(ends) :]
+    def _window(node: Apply, marks: Marked) -> list[Variable]:
+        _, *ends = _evaluated(node, marks, marks)
+        return ends
 
-    def _pair(self) -> Piece:
-        (first, one) = self._row("one")
-        (second, other) = self._row("other")
+    def pair(self) -> Piece:
+        first, one = row_of_marks("one", self._layout)
+        second, other = row_of_marks("other", self._layout)
         total = []
         for factor, node in self.terms.pairs:
-            term = factor * node.op.meaning.formula(one + other, node.inputs[2:])[0]
+            term = factor * _evaluated(node, one, other)[0]
+            mine = self._window(node, one)
             # The loop tests the hull of all windows, which is the window itself only if there is one.
-            if len(self.terms.pairs) > 1:
-                mine = self._box(node, one)
-                theirs = self._box(node, other)
-                meet = [pt.le(a[low], b[low + 1]) for a, b in ((mine, theirs), (theirs, mine)) for low in (0, 2)]
+            if mine and len(self.terms.pairs) > 1:
+                theirs = self._window(node, other)
+                sides = ((mine, theirs), (theirs, mine))
+                meet = [a[low] <= b[low + 1] for a, b in sides for low in range(0, len(mine), 2)]
                 term = pt.switch(pt.all(meet), term, 0.0)
             total.append(term)
         value = pt.add(*total)
         return Piece([first, second], [value, *gradients(value, [first], self.differentiate)])
 
-    def _whole(self, differentiate: bool) -> Piece:
-        objects = pt.tensor("objects", shape=(None, self.chart.layout.width), dtype="float64")
+    def whole(self, differentiate: bool) -> Piece:
+        objects = pt.tensor("objects", shape=(None, self._layout.width), dtype="float64")
         [value] = substitute([pt.add(*self.terms.whole)], dict.fromkeys(self.terms.objects, objects))
-        return Piece([objects], [value, *(gradients(value, [objects], True) if differentiate else [])])
+        return Piece([objects], [value, *gradients(value, [objects], True)] if differentiate else [value])
 
-    def _pull(self) -> Piece:
-        row, parts = self._row("gradient")
-        work = [(mark * part).sum() for mark, part in zip(self.placed.marks.values(), parts, strict=True)]
-        return Piece([self.coordinates, row], gradients(pt.add(*work), self.placed.free, True))
+    def coordinate_gradient(self) -> Piece:
+        """The vector-Jacobian product of the map from coordinates to marks."""
+        row, by_marks = row_of_marks("gradient", self._layout)
+        products = [(mark * by_marks[name]).sum() for name, mark in self._object.marks.items()]
+        return Piece([self._vector, row], gradients(pt.add(*products), self._object.continuous, True))
 
-    def _term(self) -> Piece:
-        assert self.terms.total is not None
-        node = self.terms.total.owner
-        marks = list(self.placed.marks.values())
-        formula = node.op.meaning.formula
-        axes = node.op.meaning.axes
-        if axes:
-            point = formula.arguments[len(marks) :]
-            term, *ends = formula([*marks, *point], node.inputs[2 + axes :])
-            layers = [term, *gradients(term, self.placed.free, self.differentiate)]
-            layers = rewrite_graph(layers, include=("canonicalize",), clone=True)
-            spans = []
-            grid = {}
-            for index, axis in enumerate(node.inputs[2 : 2 + axes]):
-                span = Spans()(axis, pt.stack(ends[2 * index : 2 * index + 2])[None])[0]
-                spans += [span[0], span[1]]
-                values = axis[span[0] : span[1]]
-                grid[point[index]] = values if axes == 1 else pt.expand_dims(values, 1 - index)
-            layers = vectorize_graph(layers, grid)
-            shape = [values.shape[index] for index, values in enumerate(grid.values())]
-        else:
-            [term] = formula(marks, node.inputs[2:])
-            layers = [term, *(self._derivative(term, variable) for variable in self.placed.free)]
-            shape = list(term.shape)
-            spans = [end for length in shape for end in (0, length)]
-        filled = [
-            layer if layer.ndim == len(shape) and not any(layer.broadcastable) else pt.broadcast_to(layer, shape)
-            for layer in layers[: None if self.differentiate else 1]
-        ]
-        return Piece([self.coordinates], [pt.as_tensor(end) for end in [0, 1, *spans][-4:]] + filled)
 
-    def _derivative(self, term: Variable, variable: Variable) -> Variable:
-        if not self.differentiate:
-            return term
-        # Differentiating a stand-in stops the derivative at this coordinate.
-        stand_in = variable.type()
-        one = pt.ones((), dtype="float64")
-        [detached] = substitute([term], {variable: stand_in})
-        try:
-            derivative = pushforward(detached, stand_in, one, disconnected_outputs="ignore", use_op_pushforward=True)
-        except (*NO_GRADIENT, ValueError):
-            derivative = pushforward(detached, stand_in, one, disconnected_outputs="ignore")
-        return substitute([derivative], {stand_in: variable})[0]
-
-    def _likelihood(self) -> Piece:
-        total = self.terms.total
-        assert total is not None
-        matrix = pt.dmatrix("total")
-        bounds = pt.tensor("region", shape=(4,), dtype="float64")
-        ends = [bounds[side].astype("int64") for side in range(4)]
-        region = (slice(*ends[:2]), slice(*ends[2:]))[-total.ndim :] if total.owner.op.meaning.axes else ()
-        part = matrix if total.ndim == 2 else matrix[0]
-        terms = on_region(self.terms.pointwise, total, part, region)
-        value = pt.add(*(term.sum(axis=range(term.ndim - total.ndim)) for term in terms))
-        if not self.differentiate:
-            return Piece([matrix, bounds], [value])
-        [slope] = gradients(None, [part], True, known_grads={value: pt.ones_like(part)})
-        try:
-            [curvature] = gradients(None, [part], True, known_grads={slope: -pt.ones_like(part)})
-        except NO_GRADIENT:
-            curvature = slope**2
-        return Piece([matrix, bounds], [value, slope, curvature])
+def _hull(windows: Sequence[Sequence[Variable]]) -> list[Variable]:
+    """The ends of the box around these, on the axes that all of them have."""
+    if len(windows) == 1:
+        return list(windows[0])
+    ends = [pt.stack(same_end) for same_end in zip(*windows, strict=False)]
+    return [end for lows, highs in zip(ends[::2], ends[1::2], strict=True) for end in (lows.min(), highs.max())]

@@ -1,87 +1,85 @@
 """The graph of a `Jump`, with its Jacobian derived."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import pytensor.tensor as pt
 from pytensor.gradient import grad
 from pytensor.graph.basic import Variable
 
-from pmjump.distributions.scene.jumps import Direction, object_arguments
-from pmjump.distributions.scene.layout import Column, Layout
-from pmjump.distributions.scene.sums import Marked
+from pmjump.distributions.scene.jumps import Direction, Values, object_arguments
+from pmjump.distributions.scene.layout import Layout, Marked
 from pmjump.steppers._numba.linking import Piece
-from pmjump.steppers.jump_diffusion.compile.coordinates import Chart
+from pmjump.steppers.jump_diffusion.compile.coordinates import Coordinates
+from pmjump.steppers.jump_diffusion.compile.functions import float_vector
+
+
+class Outcome(NamedTuple):
+    made: list[Marked]
+    undo: Marked
+    log_jacobian: Variable | None
+
+
+def typed_like(values: Values, layout: Layout, dtype: str | None = None) -> Marked:
+    """In the layout's order and shapes, and its dtypes unless one is given."""
+    return Marked(
+        {
+            c.name: pt.specify_shape(pt.as_tensor(values[c.name]).astype(dtype or c.dtype), c.shape)
+            for c in layout.columns
+        }
+    )
 
 
 def apply_direction(
-    there: Direction,
-    back: Direction,
-    layout: Layout,
-    objects: Sequence[Mapping[str, Variable]],
-    draws: Mapping[str, Any],
-) -> tuple[list[dict[str, Variable]], dict[str, Variable], list[Variable]]:
+    there: Direction, back: Direction, layout: Layout, objects: Sequence[Marked], draws: Marked
+) -> Outcome:
     """Run a user's map, and check the form of what it returns."""
     names = object_arguments(there.function, draws)
-    made, undo, *log_jacobian = there.function(
-        **{name: Marked(marks) for name, marks in zip(names, objects, strict=True)}, **draws
-    )
+    made, undo, *stated = there.function(**dict(zip(names, map(Marked, objects), strict=True)), **draws)
     if len(made) != back.takes or set(undo) != set(back.layout.names) or any(set(m) != set(layout.names) for m in made):
         raise ValueError(
             f"The jump must return {back.takes} objects, each with the marks {layout.names}, and the auxiliary "
             f"values {back.layout.names}, since its reverse takes those."
         )
-
-    def typed(values: Mapping[str, Any], columns: Sequence[Column]) -> dict[str, Variable]:
-        return {c.name: pt.specify_shape(pt.as_tensor(values[c.name]).astype(c.dtype), c.shape) for c in columns}
-
-    return [typed(marks, layout.columns) for marks in made], typed(undo, back.layout.columns), log_jacobian
+    log_jacobian = pt.as_tensor(*stated) if stated else None
+    return Outcome([typed_like(marks, layout) for marks in made], typed_like(undo, back.layout), log_jacobian)
 
 
-def _continuous(values: Mapping[str, Variable], columns: Sequence[Column]) -> list[Variable]:
-    return [values[c.name].ravel()[i] for c in columns if not c.discrete for i in range(c.stop - c.start)]
+def _continuous_entries(values: Mapping[str, Variable], layout: Layout) -> list[Variable]:
+    return [values[c.name].ravel()[i] for c in layout.columns if not c.discrete for i in range(c.size)]
 
 
-def jump_piece(there: Direction, back: Direction, chart: Chart, model: Any) -> Piece:
+def _continuous_positions(layout: Layout, offset: int) -> list[int]:
+    return [offset + index for c in layout.columns if not c.discrete for index in range(c.start, c.stop)]
+
+
+def jump_function(there: Direction, back: Direction, coordinates: Coordinates) -> Piece:
     """From the taken objects' coordinates and the draws, to the log correction and the new coordinates."""
-    taken = pt.tensor("taken", shape=(max(1, there.takes * chart.dimension),), dtype="float64")
-    row = pt.tensor("auxiliary", shape=(max(1, there.layout.width),), dtype="float64")
-    starts = range(0, there.takes * chart.dimension, chart.dimension)
-    placed = [chart.place(taken[start : start + chart.dimension]) for start in starts]
+    dimension = coordinates.dimension
+    taken = float_vector("taken", max(1, there.takes * dimension))
+    row = float_vector("auxiliary", max(1, there.layout.width))
+    starts = range(0, there.takes * dimension, dimension)
+    old = [coordinates.object_at(taken[start : start + dimension]) for start in starts]
     draws = there.layout.split(row)
-    made, undo, stated = apply_direction(there, back, chart.layout, [one.marks for one in placed], draws)
-    located = [dict(zip(chart.columns, chart.locate(marks), strict=True)) for marks in made]
-    correction = back.log_density(undo) - there.log_density(draws)
-    if stated:
-        # It is stated for the marks, but the loop's densities are those of the coordinates.
-        vectors = [pt.concatenate([part.ravel() for part in parts.values()]) for parts in located]
-        correction += stated[0] + sum(one.log_jacobian for one in placed)
-        correction -= sum(chart.place(vector).log_jacobian for vector in vectors)
+    outcome = apply_direction(there, back, coordinates.marks.layout, [one.marks for one in old], draws)
+    new = [coordinates.of_marks(marks) for marks in outcome.made]
+    if outcome.log_jacobian is None:
+        images = [entry for parts in new for entry in _continuous_entries(parts, coordinates.layout)]
+        images += _continuous_entries(outcome.undo, back.layout)
+        sources = [position for start in starts for position in _continuous_positions(coordinates.layout, start)]
+        sources += _continuous_positions(there.layout, taken.type.shape[0])
+        log_jacobian = _derived_log_jacobian(images, [taken, row], sources)
     else:
-        correction += _log_jacobian(there, back, chart, (taken, row), located, undo)
-    outputs = [correction, *(part for parts in located for part in parts.values())]
-    return Piece([taken, row], model.replace_rvs_by_values(outputs))
+        # It is stated for the marks, but the loop's densities are those of the coordinates.
+        vectors = [pt.concatenate([part.ravel() for part in parts.values()]) for parts in new]
+        log_jacobian = outcome.log_jacobian + sum(one.log_jacobian for one in old)
+        log_jacobian -= sum(coordinates.object_at(vector).log_jacobian for vector in vectors)
+    log_correction = back.log_density(outcome.undo) - there.log_density(draws) + log_jacobian
+    return Piece([taken, row], [log_correction, *(part for parts in new for part in parts.values())])
 
 
-def _log_jacobian(
-    there: Direction,
-    back: Direction,
-    chart: Chart,
-    inputs: tuple[Variable, Variable],
-    located: Sequence[Mapping[str, Variable]],
-    undo: Mapping[str, Variable],
-) -> Variable:
-    (taken, row) = inputs
-    starts = range(0, there.takes * chart.dimension, chart.dimension)
-    images = [entry for parts in located for entry in _continuous(parts, list(chart.columns.values()))]
-    images += _continuous(undo, back.layout.columns)
-    sources = [start + index for start in starts for index in range(chart.free)]
-    sources += [
-        taken.type.shape[0] + index
-        for column in there.layout.columns
-        if not column.discrete
-        for index in range(column.start, column.stop)
-    ]
+def _derived_log_jacobian(images: Sequence[Variable], inputs: list[Variable], sources: list[int]) -> Variable:
+    """Of the map to the scalars `images`, from the entries `sources` of the joined `inputs`."""
     if len(images) != len(sources):
         raise ValueError(
             f"The jump maps {len(sources)} continuous values to {len(images)}. Marks and auxiliary draws "
@@ -89,5 +87,5 @@ def _log_jacobian(
         )
     if not images:
         return pt.zeros(())
-    jacobian = [pt.concatenate(grad(image, [taken, row], disconnected_inputs="ignore")) for image in images]
+    jacobian = [pt.concatenate(grad(image, inputs, disconnected_inputs="ignore")) for image in images]
     return pt.log(abs(pt.linalg.det(pt.stack(jacobian)[:, sources])))

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
@@ -19,6 +18,7 @@ from pytensor.tensor.shape import SpecifyShape
 
 from pmjump.distributions.scene.layout import SceneObjects
 from pmjump.distributions.scene.markers import Count, Marker, ObjectSum, PairSum
+from pmjump.distributions.scene.sums import MOST_AXES
 from pmjump.ops.graphs import dependents
 from pmjump.ops.objects import PaddedRows
 
@@ -39,12 +39,13 @@ class Terms:
     of_count: list[Variable] = field(default_factory=list)
     singles: list[Scaled] = field(default_factory=list)
     pairs: list[Scaled] = field(default_factory=list)
-    total: Variable | None = None
+    # The one sum, if any, that terms act on point by point.
+    signal: Variable | None = None
     pointwise: list[Variable] = field(default_factory=list)
     whole: list[Variable] = field(default_factory=list)
 
 
-def sort_terms(factors: Sequence[Variable], value: Variable, allow_field: bool) -> Terms:
+def sort_terms(factors: Sequence[Variable], value: Variable, allow_signal: bool) -> Terms:
     """Sort the sum of `factors` by its dependence on the scene `value`."""
     on_value = dependents(factors, [value])
     nodes = [node for node in toposort(factors) if node.outputs[0] in on_value]
@@ -54,20 +55,22 @@ def sort_terms(factors: Sequence[Variable], value: Variable, allow_field: bool) 
             f"The model reads the slots of scene {value.name!r} directly, so it would depend on empty slots and "
             "on slot order. Use the scene's .sum, .sum_pairs, .count, .sorted or .marks instead."
         )
-    sorter = _Sorter(on_value, nodes, objects, allow_field)
+    sorter = _Sorter(on_value, nodes, objects, allow_signal)
     for factor in factors:
         sorter.add(factor, pt.constant(1.0, dtype="float64"))
     return sorter.terms
 
 
 class _Sorter:
-    def __init__(self, varying: set[Variable], nodes: list[Apply], objects: list[Variable], allow_field: bool) -> None:
+    def __init__(self, varying: set[Variable], nodes: list[Apply], objects: list[Variable], allow_signal: bool) -> None:
         self.varying = varying
-        self.allow_field = allow_field
+        self.allow_signal = allow_signal
         self.local = {
             node.outputs[0]: node.op.meaning
             for node in nodes
-            if isinstance(node.op, Marker) and node.inputs[1] in objects and not varying.intersection(node.inputs[2:])
+            if isinstance(node.op, Marker)
+            and Marker.objects(node) in objects
+            and varying.isdisjoint(Marker.context(node))
         }
         self.terms = Terms(objects, [marked for marked, meaning in self.local.items() if meaning == Count()])
 
@@ -93,7 +96,7 @@ class _Sorter:
         inputs = term.owner.inputs
         moving = [variable for variable in inputs if variable in self.varying]
         scalar_op = op.scalar_op if isinstance(op, Elemwise) and term.ndim == 0 else None
-        parts: list[tuple[Variable, Any]]
+        parts: list[tuple[Variable, Variable | int]]
         if isinstance(op, Sum | DimShuffle | ViewOp | SpecifyShape) or (
             isinstance(scalar_op, ps.Cast | ps.Identity) and term.dtype == "float64"
         ):
@@ -115,34 +118,34 @@ class _Sorter:
         return True
 
     def _add_pointwise(self, term: Variable, factor: Variable, sources: set[Variable]) -> bool:
-        if not self.allow_field or len(sources) != 1:
+        if not self.allow_signal or len(sources) != 1:
             return False
-        [total] = sources
-        is_field = isinstance(self.local.get(total), ObjectSum) and total.ndim in (1, 2)
-        if not is_field or any(total.broadcastable) or self.terms.total not in (None, total):
+        [signal] = sources
+        is_signal = isinstance(self.local.get(signal), ObjectSum) and 1 <= signal.ndim <= MOST_AXES
+        if not is_signal or any(signal.broadcastable) or self.terms.signal not in (None, signal):
             return False
         try:
-            on_region([term], total, total.type(), ())
+            on_span([term], signal, signal.type(), ())
         except NotPointwiseError:
             return False
-        self.terms.total = total
+        self.terms.signal = signal
         self.terms.pointwise.append(factor * term)
         return True
 
 
-def on_region(terms: Sequence[Variable], total: Variable, part: Variable, region: tuple[slice, ...]) -> list[Variable]:
-    """Rebuild terms that act point by point on `total`, for its `part` at `region`."""
-    varying = dependents(terms, [total])
-    rebuilt = {total: part}
+def on_span(terms: Sequence[Variable], signal: Variable, part: Variable, span: tuple[slice, ...]) -> list[Variable]:
+    """Rebuild terms that act point by point on `signal`, for its `part` at `span`."""
+    varying = dependents(terms, [signal])
+    rebuilt = {signal: part}
 
     def rebuild(variable: Variable) -> Variable:
         if variable not in rebuilt:
-            rebuilt[variable] = rebuild_node(variable) if variable in varying else _restrict(variable, region)
+            rebuilt[variable] = rebuild_node(variable) if variable in varying else _restrict(variable, span)
         return rebuilt[variable]
 
     def rebuild_node(variable: Variable) -> Variable:
         op = variable.owner.op
-        (first, *rest) = variable.owner.inputs
+        first, *rest = variable.owner.inputs
         if isinstance(op, Elemwise):
             return op.make_node(*map(rebuild, variable.owner.inputs)).outputs[variable.index]
         if isinstance(op, CheckParameterValue):
@@ -161,12 +164,28 @@ def on_region(terms: Sequence[Variable], total: Variable, part: Variable, region
     return [rebuild(term) for term in terms]
 
 
-def _restrict(variable: Variable, region: tuple[slice, ...]) -> Variable:
-    if not region or all(variable.broadcastable):
+def aligned_lengths(terms: Sequence[Variable], signal: Variable) -> list[tuple[int, Variable]]:
+    """The axes of `signal`, and the lengths on them, of the arrays that `terms` combine with it point by point.
+
+    A move reads only a span of each, and so would not notice one that is too long.
+    """
+    varying = dependents(terms, [signal])
+    nodes = [node for node in toposort(terms, blockers=[signal]) if node.outputs[0] in varying]
+    arrays = [array for node in nodes if isinstance(node.op, Elemwise) for array in node.inputs if array not in varying]
+    return [
+        (axis, array.shape[axis])
+        for array in dict.fromkeys(arrays)
+        for axis in range(-min(array.ndim, signal.ndim), 0)
+        if not array.broadcastable[axis]
+    ]
+
+
+def _restrict(variable: Variable, span: tuple[slice, ...]) -> Variable:
+    if not span or all(variable.broadcastable):
         return variable
-    variable = pt.atleast_Nd(variable, n=len(region))
-    trailing = variable.broadcastable[-len(region) :]
-    return variable[(..., *(slice(None) if flat else span for flat, span in zip(trailing, region, strict=True)))]
+    variable = pt.atleast_Nd(variable, n=len(span))
+    trailing = variable.broadcastable[-len(span) :]
+    return variable[(..., *(slice(None) if flat else axis for flat, axis in zip(trailing, span, strict=True)))]
 
 
 def _conditions(conditions: Sequence[Variable], varying: set[Variable]) -> list[Variable]:

@@ -1,37 +1,43 @@
-"""Calls out of the loop, and the few vector operations that it needs."""
-
-import math
-from typing import Any
+"""Calls out of the loop: to the model's compiled functions, to Python, and to the generator."""
 
 from pmjump.steppers._numba.jit import compiled, entry
-from pmjump.steppers._numba.lanes import lane_dot
 from pmjump.steppers._numba.struct import Matrix, at, call_address
-from pmjump.steppers.jump_diffusion.loop.state import FAILED, FINISHED, REFILL, Chain
+from pmjump.steppers.jump_diffusion.loop.codes import FAILED, FINISHED, REFILL, ROWS, START, USED, WIDTH
+from pmjump.steppers.jump_diffusion.loop.state import Chain
+from pmjump.steppers.jump_diffusion.loop.vectors import Floats
 
-type Pointer = Any
+# For a function whose inputs all have fixed shapes.
+FIXED_SHAPE = (0, 0)
 
 
 @compiled
-def call(chain: Chain, piece: int, first: Pointer, second: Pointer, shape: Any, out: Pointer, room: int) -> int:
-    """Run a piece. Returns the length of its result, which it writes only if `room` suffices."""
-    environment = (at(chain.static, 0), at(chain.dynamic, 0))
-    length = call_address(piece, (first, second, shape[0], shape[1], environment[0], environment[1], out, room))
+def call(
+    chain: Chain, function: int, first: Floats, second: Floats, shape: tuple[int, int], out: Floats, room: int
+) -> int:
+    """Returns the length of the function's result, which it writes only if `room` suffices."""
+    rows, columns = shape
+    static = at(chain.target.static, 0)
+    dynamic = at(chain.target.dynamic, 0)
+    length = call_address(function, (first, second, rows, columns, static, dynamic, out, room))
     if length == 0:
         chain.status = FAILED
     return length
 
 
 @compiled
-def call_for_output(chain: Chain, piece: int, first: Pointer, second: Pointer) -> Pointer:
-    output = at(chain.output, 0)
-    call(chain, piece, first, second, (0, 0), output, len(chain.output))
-    return output
+def result_of(chain: Chain, function: int, first: Floats, second: Floats) -> Floats:
+    """It stands until the next call of this."""
+    result = at(chain.scratch.result, 0)
+    call(chain, function, first, second, FIXED_SHAPE, result, len(chain.scratch.result))
+    return result
 
 
 @entry
-def call_on_rows(chain: Chain, piece: int, firsts: Matrix, seconds: Matrix, results: Matrix) -> None:
+def call_on_rows(chain: Chain, function: int, firsts: Matrix, seconds: Matrix, objects: int, results: Matrix) -> None:
+    """For Python. A row of `firsts` holds `objects` objects, if the function takes a whole scene."""
+    _, room = results.shape
     for row in range(len(results)):
-        call(chain, piece, at(firsts, row), at(seconds, row), (0, 0), at(results, row), results.shape[1])
+        call(chain, function, at(firsts, row), at(seconds, row), (objects, 0), at(results, row), room)
 
 
 @compiled
@@ -42,51 +48,22 @@ def request(chain: Chain, what: int, amount: int) -> bool:
 
 
 @compiled
-def take_from_pool(chain: Chain, pool: int) -> Pointer:
-    entry = at(chain.pools, pool)
-    if entry[3] == entry[2]:
-        request(chain, REFILL, pool)
-        entry[3] = 0
-    entry[3] += 1
-    return at(chain.pool, entry[0] + entry[1] * (entry[3] - 1))
+def take_from_pool(chain: Chain, index: int) -> Floats:
+    pool = at(chain.pools.table, index)
+    if pool[USED] == pool[ROWS]:
+        request(chain, REFILL, index)
+        pool[USED] = 0
+    row = pool[USED]
+    pool[USED] += 1
+    return at(chain.pools.draws, pool[START] + row * pool[WIDTH])
 
 
 @compiled
 def pick(chain: Chain, size: int) -> int:
+    """A uniform whole number below `size`."""
     return int(chain.rng.random() * size)
 
 
 @compiled
-def copy(target: Pointer, source: Pointer, size: int) -> None:
-    for i in range(size):
-        target[i] = source[i]
-
-
-@compiled
-def clear(target: Pointer, size: int) -> None:
-    for i in range(size):
-        target[i] = 0.0
-
-
-@compiled
-def add_scaled(target: Pointer, factor: float, source: Pointer, size: int) -> None:
-    for i in range(size):
-        target[i] += factor * source[i]
-
-
-@compiled
-def dot(one: Pointer, other: Pointer, size: int) -> float:
-    return lane_dot(one, other, size)
-
-
-@compiled
-def log_product(factors: Pointer, size: int) -> float:
-    """The sum of logarithms, at the cost of about one."""
-    total = 0.0
-    product = 1.0
-    for i in range(size):
-        product *= factors[i]
-        if not 1e-100 < product < 1e100:
-            total = total + math.log(product)
-            product = 1.0
-    return total + math.log(product)
+def random_member(chain: Chain) -> int:
+    return chain.scene.order[pick(chain, chain.scene.count)]

@@ -1,216 +1,297 @@
 """The model's log density, a few objects at a time.
 
-A move lifts some objects out of the scene, and scores what might stand in their place. Two scores under
-one lift differ by exactly the change in the model's log density.
+A move names the objects that it removes, and scores what might stand in their place. Two scores under one
+removal differ by exactly the change in the model's log density. Nothing changes until `commit`.
 """
 
 import math
 
 from pmjump.steppers._numba.jit import compiled
 from pmjump.steppers._numba.struct import at
-from pmjump.steppers.jump_diffusion.loop.calls import Pointer, add_scaled, call, call_for_output, clear, copy
-from pmjump.steppers.jump_diffusion.loop.field import differentiate_trial, keep_trial, render, try_field
-from pmjump.steppers.jump_diffusion.loop.neighbours import boxes_meet, enter, is_lifted, leave, near
-from pmjump.steppers.jump_diffusion.loop.state import BOX, DATA_WEIGHT, IMPOSSIBLE, MARKS, PRIOR_WEIGHT, WEIGHTED, Chain
+from pmjump.steppers.jump_diffusion.loop.boxes import boxes_meet, enter, is_removed, leave, list_meeting
+from pmjump.steppers.jump_diffusion.loop.calls import FIXED_SHAPE, call, result_of
+from pmjump.steppers.jump_diffusion.loop.codes import (
+    BOX,
+    BOX_SIZE,
+    DATA_POWER,
+    GRADIENT,
+    IMPOSSIBLE,
+    MARKS,
+    PRIOR_POWER,
+    VALUE,
+    WEIGHTED,
+)
+from pmjump.steppers.jump_diffusion.loop.signal import differentiate_trial, keep_trial, render, try_signal
+from pmjump.steppers.jump_diffusion.loop.state import Chain, Scene
+from pmjump.steppers.jump_diffusion.loop.vectors import Floats, Ids, add_scaled, clear, copy
 
 _NOTHING_SCORED = -1
 
 
 @compiled
-def floored(log_density: float) -> float:
+def _floored(log_density: float) -> float:
     return log_density if abs(log_density) < -IMPOSSIBLE else IMPOSSIBLE
 
 
 @compiled
 def log_count_prior(chain: Chain, count: int) -> float:
-    return chain.dynamic[chain.constant_at + 1 + count]
+    return chain.target.dynamic[chain.target.count_table_at + count]
 
 
 @compiled
-def marks_of(chain: Chain, member: int) -> Pointer:
-    return at(at(chain.facts, member), MARKS)
+def may_have(chain: Chain, count: int) -> bool:
+    """One more than the capacity is allowed, so that a chain that needs it is stopped and not silently held back."""
+    return 0 <= count <= chain.storage.capacity + 1 and log_count_prior(chain, count) > -math.inf
 
 
 @compiled
-def spare(chain: Chain, position: int) -> int:
-    return chain.order[chain.count + position]
+def coordinates_of(chain: Chain, member: int) -> Floats:
+    return at(chain.scene.coordinates, member)
 
 
 @compiled
-def describe(chain: Chain, member: int) -> None:
+def copy_coordinates(chain: Chain, member: int, source: int) -> None:
+    copy(coordinates_of(chain, member), coordinates_of(chain, source), chain.space.dimension)
+
+
+@compiled
+def marks_of(chain: Chain, member: int) -> Floats:
+    return at(at(chain.scene.cache, member), MARKS)
+
+
+@compiled
+def spare(chain: Chain, number: int) -> int:
+    """One of the `SPARE_IDS` ids that are not in the scene."""
+    return chain.scene.order[chain.scene.count + number]
+
+
+@compiled
+def fill_cache(chain: Chain, member: int) -> None:
     """Evaluate what an object's coordinates imply on their own."""
-    facts = at(chain.facts, member)
-    weights = at(chain.weights, 0)
-    call(chain, chain.single, at(chain.coordinates, member), weights, (0, 0), facts, chain.facts.shape[1])
-    facts[WEIGHTED] = floored(facts[WEIGHTED])
-    if chain.pair:
-        copy(at(chain.grid.boxes, member), at(facts, BOX), 4)
+    cache = at(chain.scene.cache, member)
+    _, room = chain.scene.cache.shape
+    call(
+        chain,
+        chain.functions.single,
+        coordinates_of(chain, member),
+        at(chain.target.powers, 0),
+        FIXED_SHAPE,
+        cache,
+        room,
+    )
+    cache[WEIGHTED] = _floored(cache[WEIGHTED])
+    if chain.functions.pair:
+        copy(at(chain.scene.windows.boxes, member), at(cache, BOX), BOX_SIZE)
 
 
 @compiled
 def build(chain: Chain, member: int) -> bool:
     """Make an object from the coordinates stored under its id; return whether it has any density."""
-    chain.scored_size = _NOTHING_SCORED
-    coordinates = at(chain.coordinates, member)
-    for coordinate in range(chain.dimension):
+    chain.scored.size = _NOTHING_SCORED
+    coordinates = coordinates_of(chain, member)
+    for coordinate in range(chain.space.dimension):
         if not math.isfinite(coordinates[coordinate]):
             return False
-    describe(chain, member)
-    return chain.facts[member, WEIGHTED] > IMPOSSIBLE and (chain.field.term == 0 or render(chain, member))
+    fill_cache(chain, member)
+    return chain.scene.cache[member, WEIGHTED] > IMPOSSIBLE and (chain.functions.term == 0 or render(chain, member))
 
 
 @compiled
-def build_displaced(chain: Chain, member: int, origin: int, displacement: Pointer) -> bool:
-    coordinates = at(chain.coordinates, member)
-    copy(coordinates, at(chain.coordinates, origin), chain.dimension)
-    add_scaled(coordinates, 1.0, displacement, chain.free)
-    for position in range(len(chain.periodic)):
-        coordinate = chain.periodic[position]
+def build_displaced(chain: Chain, member: int, origin: int, displacement: Floats) -> bool:
+    space = chain.space
+    coordinates = coordinates_of(chain, member)
+    copy_coordinates(chain, member, origin)
+    add_scaled(coordinates, 1.0, displacement, space.continuous)
+    for position in range(len(space.periodic)):
+        coordinate = space.periodic[position]
         coordinates[coordinate] = (coordinates[coordinate] + math.pi) % (2 * math.pi) - math.pi
     return build(chain, member)
 
 
 @compiled
-def set_marks(chain: Chain, member: int, marks: Pointer) -> None:
-    coordinates = at(chain.coordinates, member)
-    if chain.unconstrain:
-        call(chain, chain.unconstrain, marks, marks, (0, 0), coordinates, chain.dimension)
+def set_marks(chain: Chain, member: int, marks: Floats) -> None:
+    """Store under an id the coordinates of these marks."""
+    coordinates = coordinates_of(chain, member)
+    if chain.functions.unconstrain:
+        call(chain, chain.functions.unconstrain, marks, marks, FIXED_SHAPE, coordinates, chain.space.dimension)
     else:
-        copy(coordinates, marks, chain.dimension)
+        copy(coordinates, marks, chain.space.dimension)
 
 
 @compiled
-def lift(chain: Chain, size: int) -> None:
-    """Lift `chain.lifted[:size]`."""
-    chain.lifted_size = size
-    chain.scored_size = _NOTHING_SCORED
+def remove_nothing(chain: Chain) -> None:
+    chain.proposal.removed_size = 0
+    chain.scored.size = _NOTHING_SCORED
 
 
 @compiled
-def _interact(chain: Chain, one: int, other: int, gradient: Pointer) -> float:
-    result = call_for_output(chain, chain.pair, marks_of(chain, one), marks_of(chain, other))
-    add_scaled(gradient, 1.0, at(result, 1), chain.width)
-    return floored(result[0])
+def remove_also(chain: Chain, member: int) -> None:
+    proposal = chain.proposal
+    proposal.removed[proposal.removed_size] = member
+    proposal.removed_size += 1
+    chain.scored.size = _NOTHING_SCORED
 
 
 @compiled
-def score_pairs(chain: Chain, members: Pointer, size: int) -> float:
-    grid = chain.grid
+def remove_only(chain: Chain, member: int) -> None:
+    remove_nothing(chain)
+    remove_also(chain, member)
+
+
+@compiled
+def _interact(chain: Chain, one: int, other: int, gradient: Floats) -> float:
+    result = result_of(chain, chain.functions.pair, marks_of(chain, one), marks_of(chain, other))
+    add_scaled(gradient, 1.0, at(result, GRADIENT), chain.space.width)
+    return _floored(result[VALUE])
+
+
+@compiled
+def score_pairs(chain: Chain, members: Ids, size: int) -> float:
+    windows = chain.scene.windows
     total = 0.0
     for position in range(size):
         member = members[position]
-        gradient = at(chain.mark_gradient, position)
-        for neighbour in range(near(chain, grid, member)):
-            total += _interact(chain, member, grid.found[neighbour], gradient)
+        gradient = at(chain.scored.mark_gradient, position)
+        for neighbour in range(list_meeting(chain, windows, member)):
+            total += _interact(chain, member, chain.scratch.neighbours[neighbour], gradient)
         for other in range(size):
-            if other != position and boxes_meet(at(grid.boxes, member), at(grid.boxes, members[other])):
+            if other != position and boxes_meet(at(windows.boxes, member), at(windows.boxes, members[other])):
                 total += 0.5 * _interact(chain, member, members[other], gradient)
     return total
 
 
 @compiled
-def score_whole(chain: Chain, members: Pointer, size: int, movable: int) -> float:
+def score_whole(chain: Chain, members: Ids, size: int, movable: int) -> float:
     """Evaluate the terms that are not local, on all objects."""
-    rows = 0
-    for position in range(size + chain.count):
-        member = members[position] if position < size else chain.order[position - size]
-        if position < size or not is_lifted(chain, member):
-            copy(at(chain.objects, rows), marks_of(chain, member), chain.width)
+    scene = chain.scene
+    scratch = chain.scratch
+    width = chain.space.width
+    for position in range(size):
+        copy(at(scratch.all_marks, position), marks_of(chain, members[position]), width)
+    rows = size
+    for position in range(scene.count):
+        member = scene.order[position]
+        if not is_removed(chain, member):
+            copy(at(scratch.all_marks, rows), marks_of(chain, member), width)
             rows += 1
-    piece = chain.whole_gradient if movable else chain.whole
-    objects = at(chain.objects, 0)
-    output = at(chain.output, 0)
-    call(chain, piece, objects, objects, (rows, 0), output, len(chain.output))
-    add_scaled(at(chain.mark_gradient, 0), 1.0, at(output, 1), movable * chain.width)
-    return floored(output[0])
+    function = chain.functions.whole_gradient if movable else chain.functions.whole
+    marks = at(scratch.all_marks, 0)
+    result = at(scratch.result, 0)
+    call(chain, function, marks, marks, (rows, 0), result, len(scratch.result))
+    add_scaled(at(chain.scored.mark_gradient, 0), 1.0, at(result, GRADIENT), movable * width)
+    return _floored(result[VALUE])
 
 
 @compiled
-def _gather_gradient(chain: Chain, members: Pointer, movable: int) -> None:
+def _is_zero(vector: Floats, size: int) -> bool:
+    for entry in range(size):  # noqa: SIM110
+        if vector[entry] != 0:
+            return False
+    return True
+
+
+@compiled
+def _gather_gradient(chain: Chain, members: Ids, movable: int) -> None:
+    """Each object's own gradient, plus that of the terms that were differentiated by its marks."""
+    space = chain.space
     for position in range(movable):
         member = members[position]
-        gradient = at(chain.gradient, position * chain.free)
-        copy(gradient, at(marks_of(chain, member), chain.width), chain.free)
-        by_marks = at(chain.mark_gradient, position)
-        any_force = False
-        for entry in range(chain.width if chain.pull else 0):
-            any_force |= by_marks[entry] != 0
-        if any_force:
-            pulled = call_for_output(chain, chain.pull, at(chain.coordinates, member), by_marks)
-            add_scaled(gradient, chain.weights[DATA_WEIGHT], pulled, chain.free)
+        gradient = at(chain.scored.gradient, position * space.continuous)
+        copy(gradient, at(marks_of(chain, member), space.width), space.continuous)
+        by_marks = at(chain.scored.mark_gradient, position)
+        if chain.functions.coordinate_gradient and not _is_zero(by_marks, space.width):
+            by_coordinates = result_of(
+                chain, chain.functions.coordinate_gradient, coordinates_of(chain, member), by_marks
+            )
+            add_scaled(gradient, chain.target.powers[DATA_POWER], by_coordinates, space.continuous)
 
 
 @compiled
-def _score_local(chain: Chain, members: Pointer, size: int) -> float:
-    total = chain.weights[PRIOR_WEIGHT] * log_count_prior(chain, chain.count - chain.lifted_size + size)
+def _score_local(chain: Chain, members: Ids, size: int) -> float:
+    powers = chain.target.powers
+    total = powers[PRIOR_POWER] * log_count_prior(chain, chain.scene.count - chain.proposal.removed_size + size)
     for position in range(size):
-        total += chain.facts[members[position], WEIGHTED]
-    if chain.pull:
-        clear(at(chain.mark_gradient, 0), size * chain.width)
-    if chain.pair:
-        total += chain.weights[DATA_WEIGHT] * score_pairs(chain, members, size)
+        total += chain.scene.cache[members[position], WEIGHTED]
+    if chain.functions.coordinate_gradient:
+        clear(at(chain.scored.mark_gradient, 0), size * chain.space.width)
+    if chain.functions.pair:
+        total += powers[DATA_POWER] * score_pairs(chain, members, size)
     return total
 
 
 @compiled
-def score_lifted(chain: Chain) -> float:
-    """The score of leaving things as they are."""
-    return _score_local(chain, at(chain.lifted, 0), chain.lifted_size) + chain.weights[DATA_WEIGHT] * chain.whole_now
+def score_unchanged(chain: Chain) -> float:
+    """The score of leaving the removed objects where they are."""
+    local = _score_local(chain, at(chain.proposal.removed, 0), chain.proposal.removed_size)
+    return local + chain.target.powers[DATA_POWER] * chain.scene.whole
 
 
 @compiled
-def score(chain: Chain, members: Pointer, size: int, movable: int) -> float:
-    """The score of `members` in place of the lifted objects, with derivatives by the first `movable`."""
-    total = _score_local(chain, members, size)
-    data = 0.0
-    if chain.whole:
-        data = chain.whole_trial = score_whole(chain, members, size, movable)
-    if chain.field.term:
-        data += try_field(chain, members, size)
+def score(chain: Chain, members: Ids, size: int, movable: int) -> float:
+    """The score of `members` in place of the removed objects, with derivatives by the first `movable`."""
+    scored = chain.scored
+    local = _score_local(chain, members, size)
+    log_likelihood = 0.0
+    if chain.functions.whole:
+        scored.whole = score_whole(chain, members, size, movable)
+        log_likelihood += scored.whole
+    if chain.functions.term:
+        log_likelihood += try_signal(chain, members, size)
         if movable:
             differentiate_trial(chain, members, movable)
     _gather_gradient(chain, members, movable)
-    for position in range(size):
-        chain.scored[position] = members[position]
-    chain.scored_size = size
-    return total + chain.weights[DATA_WEIGHT] * data
+    copy(at(scored.members, 0), members, size)
+    scored.size = size
+    return local + chain.target.powers[DATA_POWER] * log_likelihood
 
 
 @compiled
-def _move_to(chain: Chain, member: int, position: int) -> None:
-    displaced = chain.order[position]
-    vacated = chain.place[member]
-    chain.order[position] = member
-    chain.order[vacated] = displaced
-    chain.place[member] = position
-    chain.place[displaced] = vacated
+def _was_scored_last(chain: Chain, members: Ids, size: int) -> bool:
+    if chain.scored.size != size:
+        return False
+    for position in range(size):  # noqa: SIM110
+        if chain.scored.members[position] != members[position]:
+            return False
+    return True
 
 
 @compiled
-def settle(chain: Chain) -> None:
-    """Replace the lifted objects by the added ones."""
-    field = chain.field
-    added = at(chain.added, 0)
-    scored_last = chain.scored_size == chain.added_size
-    for position in range(chain.added_size):
-        scored_last &= chain.scored[position] == added[position]
-    if not scored_last:
-        score(chain, added, chain.added_size, 0)
-    if field.term:
-        keep_trial(field)
-    chain.whole_now = chain.whole_trial
-    chain.weighted_density += chain.gain
-    for position in range(chain.lifted_size):
-        chain.count -= 1
-        _move_to(chain, chain.lifted[position], chain.count)
-        if chain.pair:
-            leave(chain.grid, chain.lifted[position])
-        if field.term:
-            leave(field.grid, chain.lifted[position])
-    for position in range(chain.added_size):
-        _move_to(chain, added[position], chain.count)
-        chain.count += 1
-        if chain.pair:
-            enter(chain.grid, added[position])
-        if field.term:
-            enter(field.grid, added[position])
+def _move_to(scene: Scene, member: int, position: int) -> None:
+    displaced = scene.order[position]
+    vacated = scene.place[member]
+    scene.order[position] = member
+    scene.order[vacated] = displaced
+    scene.place[member] = position
+    scene.place[displaced] = vacated
+
+
+@compiled
+def commit(chain: Chain) -> None:
+    """Replace the removed objects by the added ones."""
+    scene = chain.scene
+    proposal = chain.proposal
+    has_pairs = chain.functions.pair != 0
+    has_signal = chain.functions.term != 0
+    added = at(proposal.added, 0)
+    if not _was_scored_last(chain, added, proposal.added_size):
+        score(chain, added, proposal.added_size, 0)
+    if has_signal:
+        keep_trial(chain.signal)
+    scene.whole = chain.scored.whole
+    scene.weighted_density += proposal.gain
+    for position in range(proposal.removed_size):
+        member = proposal.removed[position]
+        scene.count -= 1
+        _move_to(scene, member, scene.count)
+        if has_pairs:
+            leave(scene.windows, member)
+        if has_signal:
+            leave(chain.signal.spans, member)
+    for position in range(proposal.added_size):
+        member = added[position]
+        _move_to(scene, member, scene.count)
+        scene.count += 1
+        if has_pairs:
+            enter(scene.windows, member)
+        if has_signal:
+            enter(chain.signal.spans, member)

@@ -8,38 +8,47 @@ import math
 
 from pmjump.steppers._numba.jit import compiled
 from pmjump.steppers._numba.struct import at
-from pmjump.steppers.jump_diffusion.loop.calls import Pointer, copy, dot, log_product
-from pmjump.steppers.jump_diffusion.loop.state import DATA_WEIGHT, PRIOR_WEIGHT, Chain, Gaussian
+from pmjump.steppers.jump_diffusion.loop.codes import DATA_POWER, PRIOR_POWER
+from pmjump.steppers.jump_diffusion.loop.signal import measure_extent
+from pmjump.steppers.jump_diffusion.loop.state import Chain, Gaussian
+from pmjump.steppers.jump_diffusion.loop.vectors import Floats, Ids, clear, copy, dot, log_product
 
 # Far from equilibrium no Gaussian can explain the way back, and would keep the chain where it is.
 _SEARCH_SLACK = 20.0
+# A Newton step whose squared length is under this for each unknown is short enough to trust as it is.
+_SHORT_STEP = 10
+# A longer one is cut so that no coordinate moves more than its extent over this.
+_EXTENT_MARGIN = 1.5
 
 
 @compiled
-def learned_precision(chain: Chain, member: int, out: Pointer) -> None:
-    metric = chain.metric
-    last = len(chain.metric.precision) - 1
-    position = (chain.coordinates[member, metric.feature] - metric.first_knot) / metric.knot_spacing
+def learned_precision(chain: Chain, member: int, out: Floats) -> None:
+    metric = chain.moves.metric
+    continuous = chain.space.continuous
+    last = len(metric.precision) - 1
+    position = (chain.scene.coordinates[member, metric.feature] - metric.first_knot) / metric.knot_spacing
     position = min(max(position, 0.0), float(last))
     knot = min(int(position), last - 1)
     below = at(metric.precision, knot)
     above = at(metric.precision, knot + 1)
     share = position - knot
-    of_prior = chain.weights[PRIOR_WEIGHT]
-    of_data = chain.weights[DATA_WEIGHT]
-    for coordinate in range(chain.free):
-        out[coordinate] = of_data * (below[coordinate] + share * (above[coordinate] - below[coordinate]))
-    # Heat widens what the data fix, but not the prior.
-    for coordinate in range(chain.free if of_prior != of_data else 0):
-        out[coordinate] += (of_prior - of_data) * min(out[coordinate] / of_data, chain.spread[coordinate] ** -2)
+    prior_power = chain.target.powers[PRIOR_POWER]
+    data_power = chain.target.powers[DATA_POWER]
+    for coordinate in range(continuous):
+        out[coordinate] = data_power * (below[coordinate] + share * (above[coordinate] - below[coordinate]))
+    if prior_power != data_power:
+        # Heat widens what the data fix, but not the prior.
+        for coordinate in range(continuous):
+            from_prior = min(out[coordinate] / data_power, chain.space.spread[coordinate] ** -2)
+            out[coordinate] += (prior_power - data_power) * from_prior
 
 
 @compiled
 def _factorise(chain: Chain, gaussian: Gaussian) -> bool:
-    """Cholesky's factor of the field's curvature plus the diagonal."""
+    """Cholesky's factor of the signal's curvature plus the diagonal."""
     for row in range(gaussian.size):
         factor = at(gaussian.factor, row)
-        curvature = at(chain.field.curvature, row)
+        curvature = at(chain.signal.curvature, row)
         for column in range(row + 1):
             other = at(gaussian.factor, column)
             rest = curvature[column]
@@ -55,10 +64,10 @@ def _factorise(chain: Chain, gaussian: Gaussian) -> bool:
 
 
 @compiled
-def unwhiten(gaussian: Gaussian, vector: Pointer) -> None:
+def _unwhiten(gaussian: Gaussian, vector: Floats) -> None:
     """Turn standard normal coordinates into a displacement, in place."""
     diagonal = at(gaussian.diagonal, 0)
-    if not gaussian.dense:
+    if not gaussian.is_dense:
         for row in range(gaussian.size):
             vector[row] /= diagonal[row]
         return
@@ -70,20 +79,36 @@ def unwhiten(gaussian: Gaussian, vector: Pointer) -> None:
 
 
 @compiled
-def fit(chain: Chain, members: Pointer, size: int, gaussian: Gaussian) -> None:
+def _shorten(chain: Chain, members: Ids, size: int, gaussian: Gaussian) -> None:
+    """Cut the Newton step to the range in which the objects' terms are nearly linear."""
+    continuous = chain.space.continuous
+    newton = at(gaussian.newton, 0)
+    excess = 1.0
+    for position in range(size):
+        extent = measure_extent(chain, members[position])
+        for coordinate in range(continuous):
+            excess = max(excess, _EXTENT_MARGIN * abs(newton[position * continuous + coordinate]) / extent[coordinate])
+    for row in range(gaussian.size):
+        newton[row] /= excess
+
+
+@compiled
+def fit(chain: Chain, members: Ids, size: int, gaussian: Gaussian) -> None:
     """Fit `gaussian` to the derivatives that `score` has just left for `members`."""
-    unknowns = gaussian.size = size * chain.free
+    continuous = chain.space.continuous
+    unknowns = size * continuous
+    gaussian.size = unknowns
     diagonal = at(gaussian.diagonal, 0)
     newton = at(gaussian.newton, 0)
     for position in range(size):
-        learned_precision(chain, members[position], at(diagonal, position * chain.free))
-    gaussian.dense = chain.field.term != 0 and _factorise(chain, gaussian)
-    copy(newton, at(chain.gradient, 0), unknowns)
-    if gaussian.dense:
+        learned_precision(chain, members[position], at(diagonal, position * continuous))
+    gaussian.is_dense = chain.functions.term != 0 and _factorise(chain, gaussian)
+    copy(newton, at(chain.scored.gradient, 0), unknowns)
+    if gaussian.is_dense:
         for row in range(unknowns):
             factor = at(gaussian.factor, row)
             diagonal[row] = factor[row]
-            newton[row] = (newton[row] + chain.field.gradient[row] - dot(factor, newton, row)) / factor[row]
+            newton[row] = (newton[row] + chain.signal.gradient[row] - dot(factor, newton, row)) / factor[row]
     else:
         for row in range(unknowns):
             diagonal[row] = math.sqrt(diagonal[row])
@@ -91,21 +116,22 @@ def fit(chain: Chain, members: Pointer, size: int, gaussian: Gaussian) -> None:
     gaussian.decrement = dot(newton, newton, unknowns)
     if not math.isfinite(gaussian.decrement):
         gaussian.decrement = 0.0
-        for row in range(unknowns):
-            newton[row] = 0.0
-    unwhiten(gaussian, newton)
+        clear(newton, unknowns)
+    _unwhiten(gaussian, newton)
     gaussian.log_determinant = log_product(diagonal, unknowns)
+    if gaussian.is_dense and gaussian.decrement >= _SHORT_STEP * unknowns:
+        _shorten(chain, members, size, gaussian)
 
 
 @compiled
-def draw(chain: Chain, gaussian: Gaussian, mean: Pointer, share: float, variance: float) -> float:
-    """Draw `chain.displacement` around `share * mean`; return its squared whitened distance from there."""
-    displacement = at(chain.displacement, 0)
+def draw_displacement(chain: Chain, gaussian: Gaussian, mean: Floats, share: float, variance: float) -> float:
+    """Draw the proposal's displacement around `share * mean`; return its squared whitened distance from there."""
+    displacement = at(chain.proposal.displacement, 0)
     rng = chain.rng
     for row in range(gaussian.size):
         displacement[row] = rng.standard_normal()
     distance = dot(displacement, displacement, gaussian.size)
-    unwhiten(gaussian, displacement)
+    _unwhiten(gaussian, displacement)
     deviation = math.sqrt(variance)
     for row in range(gaussian.size):
         displacement[row] = share * mean[row] + deviation * displacement[row]
@@ -113,24 +139,27 @@ def draw(chain: Chain, gaussian: Gaussian, mean: Pointer, share: float, variance
 
 
 @compiled
-def distance_back(chain: Chain, gaussian: Gaussian, mean: Pointer, share: float, variance: float) -> float:
+def _distance_back(chain: Chain, gaussian: Gaussian, mean: Floats, share: float, variance: float) -> float:
     """The squared whitened distance from `share * mean` of the displacement that undoes the last draw."""
-    residual = at(chain.displacement, 0)
-    whitened = at(chain.whitened, 0)
+    displacement = at(chain.proposal.displacement, 0)
+    whitened = at(chain.scratch.whitened, 0)
     diagonal = at(gaussian.diagonal, 0)
     for row in range(gaussian.size):
-        whitened[row] = diagonal[row] * (residual[row] + share * mean[row])
-    for row in range(gaussian.size if gaussian.dense else 0):
-        factor = at(gaussian.factor, row)
-        entry = residual[row] + share * mean[row]
-        for column in range(row):
-            whitened[column] += factor[column] * entry
+        whitened[row] = diagonal[row] * (displacement[row] + share * mean[row])
+    if gaussian.is_dense:
+        for row in range(gaussian.size):
+            factor = at(gaussian.factor, row)
+            entry = displacement[row] + share * mean[row]
+            for column in range(row):
+                whitened[column] += factor[column] * entry
     return dot(whitened, whitened, gaussian.size) / variance
 
 
 @compiled
-def log_way_back(chain: Chain, distance_there: float, distance_back: float) -> float:
-    """log q(back) - log q(there), for draws of equal variance from `chain.reverse` and `chain.forward`."""
-    if chain.searching:
+def log_way_back(chain: Chain, distance_there: float, mean: Floats, share: float, variance: float) -> float:
+    """log q(back) - log q(there), after a draw from the proposal's `forward`, for one from its `reverse`."""
+    proposal = chain.proposal
+    distance_back = _distance_back(chain, proposal.reverse, mean, share, variance)
+    if chain.adaptation.is_searching:
         distance_back = min(distance_back, distance_there + _SEARCH_SLACK)
-    return chain.reverse.log_determinant - chain.forward.log_determinant + 0.5 * (distance_there - distance_back)
+    return proposal.reverse.log_determinant - proposal.forward.log_determinant + 0.5 * (distance_there - distance_back)

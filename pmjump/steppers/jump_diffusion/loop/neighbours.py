@@ -1,100 +1,100 @@
-"""Finding the objects whose boxes meet a box, at a cost that does not grow with the scene."""
+"""Choosing an object's neighbours at random, with a probability that the reverse move can work out.
+
+Where the model has windows, the neighbours are those whose windows meet, all alike. Otherwise every object is
+one, and the nearer its coordinates, the likelier it is chosen.
+"""
 
 import math
 
 from pmjump.steppers._numba.jit import compiled
 from pmjump.steppers._numba.struct import at
-from pmjump.steppers.jump_diffusion.loop.calls import Pointer
-from pmjump.steppers.jump_diffusion.loop.state import Chain, Grid
+from pmjump.steppers.jump_diffusion.loop.boxes import boxes_meet, is_removed, list_meeting
+from pmjump.steppers.jump_diffusion.loop.codes import AXES, NOBODY
+from pmjump.steppers.jump_diffusion.loop.density import coordinates_of
+from pmjump.steppers.jump_diffusion.loop.state import BoxIndex, Chain
+from pmjump.steppers.jump_diffusion.loop.vectors import Ids
 
-_NONE = -1
-_FARTHEST_CELL = 1e9
-
-
-@compiled
-def _cell(grid: Grid, position: float, axis: int) -> int:
-    cell = position / grid.cell_size[axis]
-    return math.floor(min(cell, _FARTHEST_CELL) if cell > -_FARTHEST_CELL else -_FARTHEST_CELL)
+# In squared prior deviations. It keeps the weight of an object's exact copy finite.
+_LEAST_SEPARATION = 1e-12
 
 
 @compiled
-def _bucket(grid: Grid, row: int, column: int) -> int:
-    return (row * 7919 + column) & (len(grid.heads) - 1)
+def separation(chain: Chain, one: int, other: int, coordinates: int) -> float:
+    """The squared distance in the first so many coordinates, in units of the prior's spread."""
+    first = coordinates_of(chain, one)
+    second = coordinates_of(chain, other)
+    total = 0.0
+    for axis in range(coordinates):
+        total += ((first[axis] - second[axis]) / chain.space.spread[axis]) ** 2
+    return total
 
 
 @compiled
-def boxes_meet(one: Pointer, other: Pointer) -> bool:
-    return (one[0] <= other[1]) & (other[0] <= one[1]) & (one[2] <= other[3]) & (other[2] <= one[3])
+def _windows(chain: Chain) -> BoxIndex:
+    """Those of the pair terms if there are any, or else those of the signal."""
+    return chain.scene.windows if chain.scene.windows.first_axis < AXES else chain.signal.spans
 
 
 @compiled
-def enter(grid: Grid, member: int) -> None:
-    box = at(grid.boxes, member)
-    cell = at(grid.cells, member)
-    for axis in range(2):
-        cell[axis] = _cell(grid, box[2 * axis], axis)
-        grid.reach[axis] = max(grid.reach[axis], box[2 * axis + 1] - box[2 * axis])
-    bucket = _bucket(grid, cell[0], cell[1])
-    grid.following[member] = grid.heads[bucket]
-    grid.heads[bucket] = member
+def _weight(chain: Chain, focus: int, other: int) -> float:
+    windows = _windows(chain)
+    if windows.first_axis < AXES:
+        return 1.0 if boxes_meet(at(windows.boxes, focus), at(windows.boxes, other)) else 0.0
+    return (separation(chain, focus, other, chain.space.dimension) + _LEAST_SEPARATION) ** -2
 
 
 @compiled
-def leave(grid: Grid, member: int) -> None:
-    cell = at(grid.cells, member)
-    link = at(grid.heads, _bucket(grid, cell[0], cell[1]))
-    while link[0] != member:
-        link = at(grid.following, link[0])
-    link[0] = grid.following[member]
-
-
-@compiled
-def rebuild(chain: Chain, grid: Grid) -> None:
-    for axis in range(2):
-        extent = 0.0
-        for position in range(chain.count):
-            box = at(grid.boxes, chain.order[position])
-            extent += (box[2 * axis + 1] - box[2 * axis]) / chain.count
-        grid.cell_size[axis] = 2 * extent if 0 < extent < math.inf else 1.0
-        grid.reach[axis] = 0.0
-    for bucket in range(len(grid.heads)):
-        grid.heads[bucket] = _NONE
-    for position in range(chain.count):
-        enter(grid, chain.order[position])
-
-
-@compiled
-def is_lifted(chain: Chain, member: int) -> bool:
-    for position in range(chain.lifted_size):  # noqa: SIM110
-        if chain.lifted[position] == member:
-            return True
-    return False
-
-
-@compiled
-def near(chain: Chain, grid: Grid, focus: int) -> int:
-    """Put in `grid.found` the objects that meet `focus` and are not lifted; return how many."""
-    box = at(grid.boxes, focus)
+def _weigh_neighbours(chain: Chain, focus: int) -> float:
+    """List in the scratch arrays the neighbours that are not removed, and their weights; return the sum."""
+    scene = chain.scene
+    scratch = chain.scratch
     size = 0
-    top = _cell(grid, box[0] - grid.reach[0], 0)
-    bottom = _cell(grid, box[1], 0)
-    left = _cell(grid, box[2] - grid.reach[1], 1)
-    right = _cell(grid, box[3], 1)
-    if (bottom - top + 1) * (right - left + 1) >= chain.count:
-        for position in range(chain.count):
-            other = chain.order[position]
-            if boxes_meet(box, at(grid.boxes, other)) and not is_lifted(chain, other):
-                grid.found[size] = other
+    if _windows(chain).first_axis < AXES:
+        size = list_meeting(chain, _windows(chain), focus)
+    else:
+        for position in range(scene.count):
+            if not is_removed(chain, scene.order[position]):
+                scratch.neighbours[size] = scene.order[position]
                 size += 1
-        return size
-    for row in range(top, bottom + 1):
-        for column in range(left, right + 1):
-            other = grid.heads[_bucket(grid, row, column)]
-            while other != _NONE:
-                cell = at(grid.cells, other)
-                in_cell = cell[0] == row and cell[1] == column
-                if in_cell and boxes_meet(box, at(grid.boxes, other)) and not is_lifted(chain, other):
-                    grid.found[size] = other
-                    size += 1
-                other = grid.following[other]
-    return size
+    total = 0.0
+    for position in range(size):
+        scratch.neighbour_weights[position] = _weight(chain, focus, scratch.neighbours[position])
+        total += scratch.neighbour_weights[position]
+    scratch.neighbours[size] = NOBODY
+    return total
+
+
+@compiled
+def draw_neighbour(chain: Chain, focus: int) -> int:
+    """One that is not removed, or NOBODY."""
+    total = _weigh_neighbours(chain, focus)
+    if not total > 0:
+        return NOBODY
+    neighbours = at(chain.scratch.neighbours, 0)
+    weights = at(chain.scratch.neighbour_weights, 0)
+    rest = total * chain.rng.random()
+    position = 0
+    while rest >= weights[position] and neighbours[position + 1] != NOBODY:
+        rest -= weights[position]
+        position += 1
+    return neighbours[position]
+
+
+@compiled
+def log_choice_odds(chain: Chain, members: Ids, size: int) -> float:
+    """In the scene with `members` in place of the removed: the log probability of drawing them in this order as
+    neighbours of the first, less that of drawing them uniformly."""
+    if size < 2:
+        return 0.0
+    focus = members[0]
+    total = _weigh_neighbours(chain, focus)
+    others = chain.scene.count - chain.proposal.removed_size
+    log_odds = 0.0
+    for position in range(size - 1, 0, -1):
+        weight = _weight(chain, focus, members[position])
+        if weight == 0:
+            return -math.inf
+        total += weight
+        others += 1
+        log_odds += math.log(others * weight / total)
+    return log_odds

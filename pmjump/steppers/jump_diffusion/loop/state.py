@@ -1,60 +1,113 @@
-"""Everything that the compiled loop knows about one scene.
+"""Everything that the compiled loop knows about one scene, by role.
 
-Objects are known by an id, which indexes the per-object arrays. `order[:count]` are the ids in the
-scene, and the rest are spare, for proposals. An object's `coordinates` are its marks in unconstrained
-space, the `free` continuous ones first. All densities are with respect to those coordinates.
-
-A piece is the address of a function that PyTensor compiled from the model, or 0 where there is none.
+Objects are known by an id, which indexes the per-object arrays. An object's coordinates are its marks in
+unconstrained space, the continuous ones first. All densities are with respect to those coordinates.
+`codes` names the positions within arrays.
 """
 
 import numpy as np
 
-from pmjump.distributions.scene.jumps import LARGEST_GROUP
 from pmjump.steppers._numba.struct import IndexMatrix, Indices, Matrix, Struct, Vector
 
-# Stands for a log density of -inf in sums that must be undone, so that a chain can leave such a state.
-IMPOSSIBLE = -1e100
-CUT_SIZE = 2
-SPARE_IDS = 2 * LARGEST_GROUP + 2
 
-# A row of `Chain.facts`: these, then the marks, then the gradient of the weighted log density.
-WEIGHTED = 0
-PRIOR = 1
-JACOBIAN = 2
-BOX = 3
-MARKS = 7
-# Entries of `Chain.weights`, the powers to which parts of the density are raised.
-PRIOR_WEIGHT, JACOBIAN_WEIGHT, DATA_WEIGHT = range(3)
-# What the loop asks of Python.
-GROW_DYNAMIC, GROW_PATCHES, GROW_DESIGN, REFILL = range(4)
-# Why the loop stopped.
-FINISHED, FULL, OUTSIDE_PRIOR, FAILED = range(4)
-# Moves. A user's jump and its reverse follow as CUSTOM, CUSTOM + 1, and so on.
-LANGEVIN, GROUP_LANGEVIN, WALK, NUDGE, RETYPE, BIRTH, DEATH, SPLIT, MERGE, CUSTOM = range(10)
-# Entries of `Chain.log_steps`: one for each diffusion above, then one for each coordinate's nudge.
-FIRST_NUDGE_STEP = NUDGE
-# Pools of draws made in Python. The auxiliary draws of users' jumps follow.
-PRIOR_POOL, GUIDE_POOL, FIRST_CUSTOM_POOL = range(3)
+class Functions(Struct):
+    """The addresses of what PyTensor compiled from the model, or 0 for what the model has no need of."""
+
+    # From the point to `Target.dynamic`.
+    prepare: int
+    # From marks to coordinates.
+    unconstrain: int
+    # From coordinates to a row of `Scene.cache`.
+    single: int
+    pair: int
+    whole: int
+    whole_gradient: int
+    # From a gradient by the marks to the gradient by the coordinates.
+    coordinate_gradient: int
+    # What one object adds to the signal, and the likelihood of a part of the signal.
+    term: int
+    likelihood: int
+    # The log density of `Births`.
+    guide: int
+    # Those of a `SplitMerge`.
+    divide: int
+    unite: int
+    cut_between: int
 
 
-class Grid(Struct):
-    """Boxes (low, high, low, high), hashed by the cell of their low corner."""
+class Target(Struct):
+    """What the functions read besides objects, and how the density is tempered."""
 
+    # Packs of the data, and of what follows from the model's other variables.
+    static: Vector
+    dynamic: Vector
+    # Where in `dynamic` the terms without the scene stand, and the table of log p(count).
+    constant_at: int
+    count_table_at: int
+    powers: Vector
+
+
+class Space(Struct):
+    """One object's marks and coordinates."""
+
+    width: int
+    dimension: int
+    continuous: int
+    periodic: Indices
+    is_logarithm: Indices
+    # Of each coordinate under the prior.
+    centre: Vector
+    spread: Vector
+
+
+class Storage(Struct):
+    """Where the scene stands in PyMC's point."""
+
+    point: Vector
+    offset: int
+    is_scene: int
+    capacity: int
+    # The entries of the marks that the header summarises.
+    watched: Indices
+
+
+class BoxIndex(Struct):
+    """Objects' boxes, hashed by the cell of their low corner. Axes before `first_axis` are unused."""
+
+    first_axis: int
     boxes: Matrix
     cells: IndexMatrix
     heads: Indices
     following: Indices
-    found: Indices
     cell_size: Vector
+    # The greatest extent of any box.
     reach: Vector
 
 
-class Field(Struct):
-    """A running total over a signal or image, under a likelihood that acts point by point."""
+class Scene(Struct):
+    """The present state. `order[:count]` are the ids in the scene, and `place` is the inverse of `order`."""
 
-    term: int
-    likelihood: int
-    columns: int
+    count: int
+    order: Indices
+    place: Indices
+    coordinates: Matrix
+    cache: Matrix
+    # Of the pair terms.
+    windows: BoxIndex
+    # The value of the terms that are not local.
+    whole: float
+    # Under `Target.powers`. The loop keeps it up to date, and works out the other two when it stops.
+    weighted_density: float
+    log_density: float
+    log_likelihood: float
+    is_impossible: int
+
+
+class Signal(Struct):
+    """A running sum over objects, on one to three axes, under a likelihood that acts point by point."""
+
+    # Boxes here are spans of indices. This one holds all points.
+    frame: Vector
     total: Vector
     log_likelihood: Vector
     # An object's patch: its span, its term on that span, then the term's derivative by each coordinate.
@@ -62,28 +115,54 @@ class Field(Struct):
     patches_used: int
     patch_start: Indices
     patch_room: Indices
-    grid: Grid
-    # The last proposal: its span, the total there, and the likelihood's value, slope and curvature.
-    region: Vector
+    spans: BoxIndex
+    # The last proposal: its span, the total there, and the likelihood's response.
+    trial_span: Vector
     trial: Vector
     response: Vector
+    # The trial's derivatives by the moving coordinates, and what the likelihood makes of them.
     design: Vector
     gradient: Vector
     curvature: Matrix
-    likeness: Vector
 
 
 class Gaussian(Struct):
-    """A Newton step, and the Cholesky factor of the precision; its diagonal alone unless `dense`."""
+    """A Newton step, and the Cholesky factor of the precision; its diagonal alone unless `is_dense`."""
 
     size: int
-    dense: int
+    is_dense: int
     newton: Vector
     factor: Matrix
     diagonal: Vector
     mean: Vector
     decrement: float
     log_determinant: float
+
+
+class Proposal(Struct):
+    """The move at hand: `removed` leave the scene and `added` enter it, which changes its density by `gain`."""
+
+    removed: Indices
+    removed_size: int
+    added: Indices
+    added_size: int
+    gain: float
+    # The entry of `Moves.log_steps` that it used.
+    step: int
+    displacement: Vector
+    forward: Gaussian
+    reverse: Gaussian
+
+
+class Scored(Struct):
+    """What the last call of `score` found, and for whom."""
+
+    members: Indices
+    size: int
+    whole: float
+    # The part of a signal's likelihood is in `Signal.gradient`.
+    gradient: Vector
+    mark_gradient: Matrix
 
 
 class Metric(Struct):
@@ -95,8 +174,8 @@ class Metric(Struct):
     precision: Matrix
 
 
-class Tree(Struct):
-    """A density that is a constant multiple of a heavy-tailed base on each box of a partition."""
+class Partition(Struct):
+    """A density that is a constant multiple of a heavy-tailed base on each box of a binary partition."""
 
     centre: Vector
     scale: Vector
@@ -109,111 +188,107 @@ class Tree(Struct):
     log_height: Vector
 
 
-class Log(Struct):
-    """The latest rows of what tuning learns from."""
+class BirthMixture(Struct):
+    """The shares of the three sources of newborn objects."""
+
+    prior: float
+    guide: float
+    learned: float
+
+
+class Moves(Struct):
+    """How moves are chosen and made. Tuning sets much of it."""
+
+    cumulative_odds: Vector
+    jumps_per_sweep: float
+    # Added to each move's log ratio: zero, except where `MoveCheck` shows that it would catch an error.
+    ratio_errors: Vector
+    metric: Metric
+    log_steps: Vector
+    is_adjusted: int
+    largest_group: int
+    tries: int
+    refinements: int
+    birth_mixture: BirthMixture
+    births: Partition
+    splits: Partition
+    cut_deviation: float
+    jumps: IndexMatrix
+
+
+class Pools(Struct):
+    """Draws that Python made ahead, since compiled code cannot call PyMC's distributions."""
+
+    draws: Vector
+    table: IndexMatrix
+
+
+class History(Struct):
+    """The latest rows of what tuning learns from, in a ring."""
 
     rows: Matrix
     written: int
 
 
-class Chain(Struct):
-    rng: np.random.Generator
-    service: int
-    status: int
-
-    prepare: int
-    unconstrain: int
-    single: int
-    pull: int
-    pair: int
-    whole: int
-    whole_gradient: int
-    guide: int
-    divide: int
-    unite: int
-    seam: int
-    static: Vector
-    dynamic: Vector
-    # Where the constant and then the table of log p(count) stand in `dynamic`.
-    constant_at: int
-
-    point: Vector
-    offset: int
-    is_scene: int
-    capacity: int
-    width: int
-    dimension: int
-    free: int
-    periodic: Indices
-    additive: Indices
-    centre: Vector
-    spread: Vector
-    watched: Indices
-
-    count: int
-    order: Indices
-    place: Indices
-    coordinates: Matrix
-    facts: Matrix
-    grid: Grid
-    field: Field
-    weights: Vector
-    whole_now: float
-    weighted_density: float
-    log_density: float
-    log_data: float
-    impossible: int
-
-    # The proposal: `lifted` leave the scene and `added` enter it, which changes its density by `gain`.
-    lifted: Indices
-    lifted_size: int
-    added: Indices
-    added_size: int
-    gain: float
-    scored: Indices
-    scored_size: int
-    whole_trial: float
-    gradient: Vector
-    mark_gradient: Matrix
-    objects: Matrix
-    output: Vector
-    trial_ids: Indices
-    partners: Indices
-    displacement: Vector
-    whitened: Vector
-    extent: Vector
-    forward: Gaussian
-    reverse: Gaussian
-
-    cumulative_odds: Vector
-    # Added to each move's log ratio: zero, except where a test makes the ratio wrong.
-    log_bias: Vector
-    metric: Metric
-    log_steps: Vector
-    adjusted: int
-    largest_group: int
-    jumps_per_sweep: float
-    tries: int
-    refinements: int
-    prior_share: float
-    guide_share: float
-    tree_share: float
-    births: Tree
-    splits: Tree
-    pool: Vector
-    # A row a pool: start, width, rows, rows used, whether it depends on other variables.
-    pools: IndexMatrix
-    # A row a direction of a user's jump: piece, objects taken, objects given.
-    custom: IndexMatrix
-
-    tuning: int
-    searching: int
-    stop_when_full: int
-    tuned_step: int
-    step_targets: Vector
+class Adaptation(Struct):
+    is_tuning: int
+    # Early in tuning, when the chain looks for the mode and need not be reversible.
+    is_searching: int
+    stops_when_full: int
+    target_acceptance: Vector
     step_updates: Vector
-    standing: Log
-    born: Log
-    split_off: Log
+    # Coordinates and gradients of diffusing objects; coordinates of those that came or went.
+    diffused: History
+    born: History
+    split_off: History
+
+
+class Tally(Struct):
+    """By move."""
+
     proposed: Vector
     accepted: Vector
+    # The sum of an odd function of the accepted log ratios. Detailed balance makes its mean zero.
+    imbalance: Vector
+
+
+class Scratch(Struct):
+    """Working memory, each array for one purpose. Nothing here outlives a move."""
+
+    result: Vector
+    all_marks: Matrix
+    whitened: Vector
+    precision: Vector
+    extent: Vector
+    neighbours: Indices
+    neighbour_weights: Vector
+    likeness: Vector
+    partners: Indices
+    candidate: Indices
+    refitted: Indices
+    retyped: Indices
+    shift: Vector
+    offset_scale: Vector
+    cut: Vector
+    children: Matrix
+    jump_inputs: Vector
+
+
+class Chain(Struct):
+    rng: np.random.Generator
+    # The address of the Python function that answers a request.
+    service: int
+    status: int
+    functions: Functions
+    target: Target
+    space: Space
+    storage: Storage
+    scene: Scene
+    signal: Signal
+    proposal: Proposal
+    scored: Scored
+    moves: Moves
+    pools: Pools
+    adaptation: Adaptation
+    tally: Tally
+    scratch: Scratch

@@ -9,160 +9,156 @@ import math
 
 from pmjump.steppers._numba.jit import compiled
 from pmjump.steppers._numba.struct import at
-from pmjump.steppers.jump_diffusion.loop.calls import call_for_output, copy, take_from_pool
+from pmjump.steppers.jump_diffusion.loop.calls import result_of, take_from_pool
+from pmjump.steppers.jump_diffusion.loop.codes import GUIDE_POOL, LANGEVIN, PRIOR, PRIOR_POOL, VALUE
 from pmjump.steppers.jump_diffusion.loop.density import (
     build,
-    lift,
-    log_count_prior,
+    coordinates_of,
+    copy_coordinates,
+    may_have,
+    remove_nothing,
     score,
-    score_lifted,
+    score_unchanged,
     set_marks,
     spare,
 )
-from pmjump.steppers.jump_diffusion.loop.moves.diffusion import (
+from pmjump.steppers.jump_diffusion.loop.gaussian import fit
+from pmjump.steppers.jump_diffusion.loop.moves.diffusion import draw_step, langevin_step
+from pmjump.steppers.jump_diffusion.loop.moves.proposing import (
     NO_MOVE,
     REJECTED,
-    draw_step,
-    fit_trusted,
-    langevin_step,
-    lift_one,
+    add_nothing,
+    add_only,
+    draft_row,
+    remove_random,
 )
-from pmjump.steppers.jump_diffusion.loop.state import GUIDE_POOL, LANGEVIN, PRIOR, PRIOR_POOL, Chain, Log
-from pmjump.steppers.jump_diffusion.loop.tree import draw_from_tree, log_tree_density
+from pmjump.steppers.jump_diffusion.loop.partition import draw_from_partition, log_partition_density
+from pmjump.steppers.jump_diffusion.loop.state import Chain
+from pmjump.steppers.jump_diffusion.loop.vectors import log_add
 
-
-@compiled
-def log_add(one: float, other: float) -> float:
-    larger = max(one, other)
-    smaller = min(one, other)
-    return larger + math.log1p(math.exp(smaller - larger)) if smaller > -math.inf else larger
-
-
-@compiled
-def may_have(chain: Chain, count: int) -> bool:
-    return 0 <= count <= chain.capacity + 1 and log_count_prior(chain, count) > -math.inf
-
-
-@compiled
-def note_jump(chain: Chain, log: Log, member: int) -> None:
-    """Write the log's next row, which counts only if the loop accepts the jump."""
-    if chain.tuning:
-        copy(at(log.rows, log.written % len(log.rows)), at(chain.coordinates, member), chain.dimension)
+# Spare ids: two that take turns as the candidate that is kept and the next one, and the one that is refined.
+_KEPT, _NEXT, _REFINED = range(3)
 
 
 @compiled
 def _draw_newborn(chain: Chain, member: int) -> bool:
+    mixture = chain.moves.birth_mixture
     source = chain.rng.random()
-    if source < chain.tree_share:
-        draw_from_tree(chain, chain.births, at(chain.coordinates, member))
+    if source < mixture.learned:
+        draw_from_partition(chain, chain.moves.births, coordinates_of(chain, member))
     else:
-        pool = GUIDE_POOL if source < chain.tree_share + chain.guide_share else PRIOR_POOL
+        pool = GUIDE_POOL if source < mixture.learned + mixture.guide else PRIOR_POOL
         set_marks(chain, member, take_from_pool(chain, pool))
     return build(chain, member)
 
 
 @compiled
 def _log_birth_density(chain: Chain, member: int) -> float:
-    coordinates = at(chain.coordinates, member)
+    mixture = chain.moves.birth_mixture
+    coordinates = coordinates_of(chain, member)
     total = -math.inf
-    if chain.tree_share:
-        total = math.log(chain.tree_share) + log_tree_density(chain, chain.births, coordinates)
-    if chain.prior_share:
-        total = log_add(total, math.log(chain.prior_share) + chain.facts[member, PRIOR])
-    if chain.guide_share:
-        guided = call_for_output(chain, chain.guide, coordinates, coordinates)[0]
-        total = log_add(total, math.log(chain.guide_share) + guided) if guided > -math.inf else total
+    if mixture.learned:
+        total = math.log(mixture.learned) + log_partition_density(chain, chain.moves.births, coordinates)
+    if mixture.prior:
+        total = log_add(total, math.log(mixture.prior) + chain.scene.cache[member, PRIOR])
+    if mixture.guide:
+        guided = result_of(chain, chain.functions.guide, coordinates, coordinates)[VALUE]
+        if guided > -math.inf:
+            total = log_add(total, math.log(mixture.guide) + guided)
     return total
 
 
 @compiled
 def _score_alone(chain: Chain, member: int, movable: int) -> float:
-    chain.trial_ids[0] = member
-    return score(chain, at(chain.trial_ids, 0), 1, movable)
+    chain.scratch.candidate[0] = member
+    return score(chain, at(chain.scratch.candidate, 0), 1, movable)
 
 
 @compiled
 def _add_tries(chain: Chain, log_total: float, without: float, tries: int) -> float:
-    """Add the weights of fresh candidates to `log_total`, keeping one in proportion to its weight."""
-    kept = 0
+    """Add the weights of fresh candidates to `log_total`, and propose one in proportion to its weight."""
+    kept = spare(chain, _KEPT)
+    candidate = spare(chain, _NEXT)
     for _ in range(tries):
-        candidate = spare(chain, 1 - kept)
-        if _draw_newborn(chain, candidate):
-            gain = _score_alone(chain, candidate, 0) - without
-            log_weight = gain - _log_birth_density(chain, candidate)
-            is_first = log_total == -math.inf
-            log_total = log_add(log_total, log_weight)
-            if is_first or chain.rng.random() < math.exp(log_weight - log_total):
-                kept = 1 - kept
-                chain.added[0] = candidate
-                chain.gain = gain
+        if not _draw_newborn(chain, candidate):
+            continue
+        gain = _score_alone(chain, candidate, 0) - without
+        log_weight = gain - _log_birth_density(chain, candidate)
+        is_first = log_total == -math.inf
+        log_total = log_add(log_total, log_weight)
+        if is_first or chain.rng.random() < math.exp(log_weight - log_total):
+            add_only(chain, candidate)
+            chain.proposal.gain = gain
+            kept, candidate = candidate, kept
     return log_total
 
 
 @compiled
-def _refine(chain: Chain, start: int, without: float, upwards: bool) -> float:
+def _refine(chain: Chain, start: int, without: float, is_birth: bool) -> float:
     """Mumford's refinement as annealed importance sampling between q and the target; return log W.
 
-    The object where the walk ends is left in `chain.added`, and its gain in `chain.gain`.
+    It proposes the object where the walk ends.
     """
-    walker = at(chain.trial_ids, 0)
-    stages = chain.refinements + 1
-    walker[0] = spare(chain, 2)
-    copy(at(chain.coordinates, walker[0]), at(chain.coordinates, start), chain.dimension)
-    build(chain, walker[0])
-    gain = score(chain, walker, 1, 1) - without
-    fit_trusted(chain, walker, 1, chain.forward)
-    log_proposal = _log_birth_density(chain, walker[0])
-    log_weight = (gain - log_proposal) / stages
+    proposal = chain.proposal
+    stages = chain.moves.refinements + 1
+    refined = spare(chain, _REFINED)
+    copy_coordinates(chain, refined, start)
+    build(chain, refined)
+    gain = _score_alone(chain, refined, 1) - without
+    alone = at(chain.scratch.candidate, 0)
+    fit(chain, alone, 1, proposal.forward)
+    log_density = _log_birth_density(chain, refined)
+    log_weight = (gain - log_density) / stages
     for stage in range(1, stages):
-        power = (stage if upwards else stages - stage) / stages
-        log_way_back = langevin_step(chain, walker, 1, draw_step(chain, LANGEVIN))
-        if log_way_back > REJECTED:
-            new_gain = chain.gain - without
-            new_proposal = _log_birth_density(chain, chain.added[0])
-            log_ratio = power * (new_gain - gain) + (1 - power) * (new_proposal - log_proposal) + log_way_back
-            if -chain.rng.standard_exponential() < log_ratio:
-                copy(at(chain.coordinates, walker[0]), at(chain.coordinates, chain.added[0]), chain.dimension)
-                build(chain, walker[0])
+        power = (stage if is_birth else stages - stage) / stages
+        proposed, log_proposal_ratio = langevin_step(chain, alone, 1, draw_step(chain, LANGEVIN))
+        if log_proposal_ratio > REJECTED:
+            moved = proposal.added[0]
+            new_gain = proposed - without
+            new_log_density = _log_birth_density(chain, moved)
+            log_target_ratio = power * (new_gain - gain) + (1 - power) * (new_log_density - log_density)
+            if -chain.rng.standard_exponential() < log_target_ratio + log_proposal_ratio:
+                copy_coordinates(chain, refined, moved)
+                build(chain, refined)
                 gain = new_gain
-                log_proposal = new_proposal
-                chain.forward, chain.reverse = chain.reverse, chain.forward
-        log_weight += (gain - log_proposal) / stages
-    chain.added[0] = walker[0]
-    chain.gain = gain
+                log_density = new_log_density
+                proposal.forward, proposal.reverse = proposal.reverse, proposal.forward
+        log_weight += (gain - log_density) / stages
+    add_only(chain, refined)
+    proposal.gain = gain
     return log_weight
 
 
 @compiled
 def birth(chain: Chain) -> float:
-    if not may_have(chain, chain.count + 1):
+    if not may_have(chain, chain.scene.count + 1):
         return NO_MOVE
-    lift(chain, 0)
-    without = score_lifted(chain)
-    log_ratio = _add_tries(chain, -math.inf, without, chain.tries)
-    if log_ratio == REJECTED:
+    remove_nothing(chain)
+    without = score_unchanged(chain)
+    log_total = _add_tries(chain, -math.inf, without, chain.moves.tries)
+    if log_total == REJECTED:
         return REJECTED
-    if chain.refinements:
-        log_ratio = _refine(chain, chain.added[0], without, True)
-    chain.added_size = 1
-    log_ratio -= math.log(chain.tries)
-    note_jump(chain, chain.born, chain.added[0])
-    return log_ratio
+    if chain.moves.refinements:
+        log_total = _refine(chain, chain.proposal.added[0], without, True)
+    if chain.adaptation.is_tuning:
+        draft_row(chain, chain.adaptation.born, chain.proposal.added[0])
+    return log_total - math.log(chain.moves.tries)
 
 
 @compiled
 def death(chain: Chain) -> float:
-    if not may_have(chain, chain.count - 1):
+    if not may_have(chain, chain.scene.count - 1):
         return NO_MOVE
-    victim = lift_one(chain)
-    current = score_lifted(chain)
-    without = score(chain, at(chain.added, 0), 0, 0)
-    if chain.refinements:
-        log_weight = _refine(chain, victim, without, False)
+    victim = remove_random(chain)
+    unchanged = score_unchanged(chain)
+    without = score(chain, at(chain.proposal.added, 0), 0, 0)
+    if chain.moves.refinements:
+        log_total = _refine(chain, victim, without, False)
     else:
-        log_weight = _add_tries(chain, current - without - _log_birth_density(chain, victim), without, chain.tries - 1)
-    chain.added_size = 0
-    chain.gain = without - current
-    log_ratio = log_weight - math.log(chain.tries)
-    note_jump(chain, chain.born, victim)
-    return -log_ratio
+        log_weight = unchanged - without - _log_birth_density(chain, victim)
+        log_total = _add_tries(chain, log_weight, without, chain.moves.tries - 1)
+    add_nothing(chain)
+    chain.proposal.gain = without - unchanged
+    if chain.adaptation.is_tuning:
+        draft_row(chain, chain.adaptation.born, victim)
+    return math.log(chain.moves.tries) - log_total

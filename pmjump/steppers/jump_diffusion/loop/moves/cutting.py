@@ -1,144 +1,166 @@
-"""Split and merge where a mark's distribution knows how to cut an object in two and to unite two.
+"""The split and merge of a `SplitMerge`.
 
-A split draws a standard normal cut, and then each child from a Gaussian around its side of the parent. A
-merge draws the parent around the union, and then the cut around the seam. No Jacobian is needed.
+A split draws a standard normal cut, and then each child from a Gaussian around its side of the parent. A merge
+draws the parent around the union, and then the cut around the one between the children. No Jacobian is needed.
 """
 
 import math
 
 from pmjump.steppers._numba.jit import compiled
 from pmjump.steppers._numba.struct import at
-from pmjump.steppers.jump_diffusion.loop.calls import Pointer, call_for_output, copy, log_product, pick
-from pmjump.steppers.jump_diffusion.loop.density import lift, marks_of, set_marks, spare
+from pmjump.steppers.jump_diffusion.loop.calls import pick, result_of
+from pmjump.steppers.jump_diffusion.loop.codes import NOBODY
+from pmjump.steppers.jump_diffusion.loop.density import (
+    coordinates_of,
+    copy_coordinates,
+    marks_of,
+    remove_also,
+    set_marks,
+    spare,
+)
 from pmjump.steppers.jump_diffusion.loop.gaussian import learned_precision
-from pmjump.steppers.jump_diffusion.loop.moves.birth import log_add
-from pmjump.steppers.jump_diffusion.loop.moves.diffusion import NO_MOVE, REJECTED, judge_added, lift_one
-from pmjump.steppers.jump_diffusion.loop.neighbours import boxes_meet, near
-from pmjump.steppers.jump_diffusion.loop.state import CUT_SIZE, Chain
+from pmjump.steppers.jump_diffusion.loop.moves.proposing import (
+    NO_MOVE,
+    REJECTED,
+    add_nothing,
+    add_spare,
+    build_and_score_added,
+    remove_random,
+)
+from pmjump.steppers.jump_diffusion.loop.neighbours import draw_neighbour, log_choice_odds
+from pmjump.steppers.jump_diffusion.loop.state import Chain
+from pmjump.steppers.jump_diffusion.loop.vectors import Floats, Ids, copy, log_add, log_product
 
-_SEAM_DEVIATION = 0.3
 # The learned precision is that of one coordinate given the rest, which overstates how well it is known.
 _TRUST = 0.3
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+# Spare ids of the guesses, after the two that may be added.
+_FIRST_SIDE, _SECOND_SIDE, _UNION = range(2, 5)
 
 
 @compiled
-def _around(chain: Chain, guess: int, member: int, draw: bool) -> float:
+def _log_density_around(chain: Chain, guess: int, member: int, draw: bool) -> float:
     """The log density of `member`, drawn first if asked, under the prior updated by the noisy `guess`."""
-    precision = at(chain.extent, 0)
-    middle = at(chain.coordinates, guess)
-    coordinates = at(chain.coordinates, member)
-    total = 0.0
-    for axis in range(chain.dimension):
-        if not math.isfinite(middle[axis]) or (axis >= chain.free and not draw and coordinates[axis] != middle[axis]):
+    space = chain.space
+    guessed = coordinates_of(chain, guess)
+    coordinates = coordinates_of(chain, member)
+    for axis in range(space.dimension):
+        if not math.isfinite(guessed[axis]):
             return REJECTED
     if draw:
-        copy(coordinates, middle, chain.dimension)
+        copy_coordinates(chain, member, guess)
+    for axis in range(space.continuous, space.dimension):
+        if coordinates[axis] != guessed[axis]:
+            return REJECTED
+    precision = at(chain.scratch.precision, 0)
     learned_precision(chain, guess, precision)
-    for axis in range(chain.free):
-        prior = chain.spread[axis] ** -2
-        evidence = _TRUST * max(precision[axis] - prior, 0.0)
-        mean = (evidence * middle[axis] + prior * chain.centre[axis]) / (evidence + prior)
-        root = math.sqrt(evidence + prior)
-        if draw:
-            coordinates[axis] = mean + chain.rng.standard_normal() / root
-        total -= _HALF_LOG_TWO_PI + 0.5 * (root * (coordinates[axis] - mean)) ** 2
-        precision[axis] = root
-    return total + log_product(precision, chain.free)
-
-
-@compiled
-def _guess_children(chain: Chain, parent: int, cut: Pointer) -> None:
-    """Leave the two guesses in spares 2 and 3."""
-    sides = call_for_output(chain, chain.divide, marks_of(chain, parent), cut)
-    for side in range(2):
-        set_marks(chain, spare(chain, 2 + side), at(sides, side * chain.width))
-
-
-@compiled
-def _guess_parent(chain: Chain, children: Pointer) -> int:
-    """Leave the children's marks side by side in `chain.objects`; return the id of their union."""
-    for side in range(2):
-        copy(at(chain.objects, side), marks_of(chain, children[side]), chain.width)
-    union = call_for_output(chain, chain.unite, at(chain.objects, 0), at(chain.objects, 0))
-    set_marks(chain, spare(chain, 4), union)
-    return spare(chain, 4)
-
-
-@compiled
-def _seam(chain: Chain, parent: int) -> Pointer:
-    return call_for_output(chain, chain.seam, marks_of(chain, parent), at(chain.objects, 0))
-
-
-@compiled
-def _log_cut_odds(cut: Pointer, seam: Pointer) -> float:
-    """The cut's log density in a merge, less that in a split."""
     total = 0.0
-    for axis in range(CUT_SIZE):
-        total += 0.5 * (cut[axis] ** 2 - ((cut[axis] - seam[axis]) / _SEAM_DEVIATION) ** 2) - math.log(_SEAM_DEVIATION)
+    for axis in range(space.continuous):
+        from_prior = space.spread[axis] ** -2
+        from_guess = _TRUST * max(precision[axis] - from_prior, 0.0)
+        precision[axis] = from_guess + from_prior
+        mean = (from_guess * guessed[axis] + from_prior * space.centre[axis]) / precision[axis]
+        if draw:
+            coordinates[axis] = mean + chain.rng.standard_normal() / math.sqrt(precision[axis])
+        total -= _HALF_LOG_TWO_PI + 0.5 * precision[axis] * (coordinates[axis] - mean) ** 2
+    return total + 0.5 * log_product(precision, space.continuous)
+
+
+@compiled
+def _guess_children(chain: Chain, parent: int) -> tuple[int, int]:
+    sides = result_of(chain, chain.functions.divide, marks_of(chain, parent), at(chain.scratch.cut, 0))
+    first = spare(chain, _FIRST_SIDE)
+    second = spare(chain, _SECOND_SIDE)
+    set_marks(chain, first, sides)
+    set_marks(chain, second, at(sides, chain.space.width))
+    return first, second
+
+
+@compiled
+def _side_by_side(chain: Chain, children: Ids) -> Floats:
+    for side in range(2):
+        copy(at(chain.scratch.children, side), marks_of(chain, children[side]), chain.space.width)
+    return at(chain.scratch.children, 0)
+
+
+@compiled
+def _guess_parent(chain: Chain, children: Ids) -> int:
+    marks = _side_by_side(chain, children)
+    union = spare(chain, _UNION)
+    set_marks(chain, union, result_of(chain, chain.functions.unite, marks, marks))
+    return union
+
+
+@compiled
+def _guess_cut(chain: Chain, parent: int, children: Ids) -> Floats:
+    return result_of(chain, chain.functions.cut_between, marks_of(chain, parent), _side_by_side(chain, children))
+
+
+@compiled
+def _log_cut_odds(chain: Chain, guessed: Floats) -> float:
+    """The cut's log density in a merge, less that in a split."""
+    cut = chain.scratch.cut
+    deviation = chain.moves.cut_deviation
+    total = 0.0
+    for axis in range(len(cut)):
+        total += 0.5 * (cut[axis] ** 2 - ((cut[axis] - guessed[axis]) / deviation) ** 2) - math.log(deviation)
     return total
 
 
 @compiled
-def _neighbours(chain: Chain, member: int) -> int:
-    return near(chain, chain.grid, member) if chain.pair else chain.count - chain.lifted_size
-
-
-@compiled
-def _log_pair_odds(chain: Chain, children: Pointer, count: int) -> float:
-    """The odds of choosing to merge the children, in this order, against a split among `count`."""
-    if chain.pair and not boxes_meet(at(chain.grid.boxes, children[0]), at(chain.grid.boxes, children[1])):
-        return REJECTED
-    first = spare(chain, 2)
-    second = spare(chain, 3)
+def _log_children_density(chain: Chain, children: Ids, first: int, second: int) -> float:
+    """Either child may have been drawn around either side."""
     one = children[0]
     other = children[1]
-    straight = _around(chain, first, one, False) + _around(chain, second, other, False)
-    crossed = _around(chain, second, one, False) + _around(chain, first, other, False)
-    return math.log(2 * count / (1 + _neighbours(chain, one))) - log_add(straight, crossed)
+    straight = _log_density_around(chain, first, one, False) + _log_density_around(chain, second, other, False)
+    crossed = _log_density_around(chain, second, one, False) + _log_density_around(chain, first, other, False)
+    return log_add(straight, crossed) - math.log(2)
 
 
 @compiled
 def split_by_cut(chain: Chain) -> float:
-    parent = lift_one(chain)
-    added = at(chain.added, 0)
-    cut = at(chain.whitened, 0)
-    for axis in range(CUT_SIZE):
-        cut[axis] = chain.rng.standard_normal()
-    _guess_children(chain, parent, cut)
-    first = pick(chain, 2)
-    for side in range(2):
-        added[side] = spare(chain, side)
-        if _around(chain, spare(chain, 2 + (first + side) % 2), added[side], True) == REJECTED:
+    parent = remove_random(chain)
+    for axis in range(len(chain.scratch.cut)):
+        chain.scratch.cut[axis] = chain.rng.standard_normal()
+    first, second = _guess_children(chain, parent)
+    if pick(chain, 2):
+        first, second = second, first
+    add_nothing(chain)
+    for guess in (first, second):
+        if _log_density_around(chain, guess, add_spare(chain), True) == REJECTED:
             return REJECTED
-    if judge_added(chain, 2) == REJECTED:
+    log_target_ratio = build_and_score_added(chain)
+    if log_target_ratio == REJECTED:
         return REJECTED
-    log_ratio = chain.gain + _log_pair_odds(chain, added, chain.count)
-    if not log_ratio > REJECTED:
+    children = at(chain.proposal.added, 0)
+    log_choice = log_choice_odds(chain, children, 2)
+    if log_choice == REJECTED:
         return REJECTED
-    back = _around(chain, _guess_parent(chain, added), parent, False)
-    return log_ratio + back + _log_cut_odds(cut, _seam(chain, parent))
+    log_forward = _log_children_density(chain, children, first, second)
+    log_reverse = log_choice + _log_density_around(chain, _guess_parent(chain, children), parent, False)
+    return log_target_ratio + log_reverse - log_forward + _log_cut_odds(chain, _guess_cut(chain, parent, children))
 
 
 @compiled
-def merge_at_seam(chain: Chain) -> float:
-    lifted = at(chain.lifted, 0)
-    cut = at(chain.whitened, 0)
-    choices = _neighbours(chain, lift_one(chain))
-    if choices == 0:
+def merge_across_cut(chain: Chain) -> float:
+    neighbour = draw_neighbour(chain, remove_random(chain))
+    if neighbour == NOBODY:
         return NO_MOVE
-    chosen = pick(chain, choices)
-    lifted[1] = chain.grid.found[chosen] if chain.pair else chain.order[chosen + (chosen >= chain.place[lifted[0]])]
-    lift(chain, 2)
-    parent = chain.added[0] = spare(chain, 0)
-    there = _around(chain, _guess_parent(chain, lifted), parent, True)
-    if there == REJECTED or judge_added(chain, 1) == REJECTED:
+    remove_also(chain, neighbour)
+    children = at(chain.proposal.removed, 0)
+    add_nothing(chain)
+    parent = add_spare(chain)
+    log_parent_density = _log_density_around(chain, _guess_parent(chain, children), parent, True)
+    if log_parent_density == REJECTED:
         return REJECTED
-    for side in range(2):
-        copy(at(chain.objects, side), marks_of(chain, lifted[side]), chain.width)
-    seam = _seam(chain, parent)
-    for axis in range(CUT_SIZE):
-        cut[axis] = seam[axis] + _SEAM_DEVIATION * chain.rng.standard_normal()
-    log_ratio = chain.gain - there - _log_cut_odds(cut, seam)
-    _guess_children(chain, parent, cut)
-    return log_ratio - _log_pair_odds(chain, lifted, chain.count - 1)
+    log_target_ratio = build_and_score_added(chain)
+    if log_target_ratio == REJECTED:
+        return REJECTED
+    guessed = _guess_cut(chain, parent, children)
+    for axis in range(len(chain.scratch.cut)):
+        chain.scratch.cut[axis] = guessed[axis] + chain.moves.cut_deviation * chain.rng.standard_normal()
+    log_cut_odds = _log_cut_odds(chain, guessed)
+    first, second = _guess_children(chain, parent)
+    log_forward = log_choice_odds(chain, children, 2) + log_parent_density
+    log_reverse = _log_children_density(chain, children, first, second)
+    return log_target_ratio + log_reverse - log_forward - log_cut_odds

@@ -2,64 +2,75 @@
 
 A child is parent + shift ± offset in unconstrained space. The shift halves a random choice of the positive
 marks, in case they are weights. Both that choice and the offset's scale are drawn alike in the two directions.
+A merge takes an object and its nearest, so a split that would not be undone so is rejected.
 """
 
 import math
 
 from pmjump.steppers._numba.jit import compiled
 from pmjump.steppers._numba.struct import at
-from pmjump.steppers.jump_diffusion.loop.calls import Pointer, copy
-from pmjump.steppers.jump_diffusion.loop.density import lift, spare
-from pmjump.steppers.jump_diffusion.loop.moves.diffusion import NO_MOVE, REJECTED, judge_added, lift_one
-from pmjump.steppers.jump_diffusion.loop.neighbours import is_lifted
+from pmjump.steppers.jump_diffusion.loop.boxes import is_removed
+from pmjump.steppers.jump_diffusion.loop.codes import NOBODY
+from pmjump.steppers.jump_diffusion.loop.density import coordinates_of, copy_coordinates, remove_also
+from pmjump.steppers.jump_diffusion.loop.moves.proposing import (
+    NO_MOVE,
+    REJECTED,
+    add_nothing,
+    add_spare,
+    build_and_score_added,
+    remove_random,
+)
+from pmjump.steppers.jump_diffusion.loop.neighbours import separation
 from pmjump.steppers.jump_diffusion.loop.state import Chain
+from pmjump.steppers.jump_diffusion.loop.vectors import Floats
 
 _LOG_TWO = math.log(2)
+# The offset's scale, as a share of the prior's spread: at most the first, and at least the second in logs below it.
+_WIDEST_OFFSET = 0.7
+_LOG_OFFSET_RANGE = 3
 
 
 @compiled
-def _draw_shift_and_scale(chain: Chain) -> tuple[Pointer, Pointer]:
-    shift = at(chain.displacement, 0)
-    scale = at(chain.extent, 0)
-    for axis in range(chain.free):
-        shift[axis] = -_LOG_TWO if chain.additive[axis] and chain.rng.random() < 0.5 else 0.0
-        scale[axis] = chain.spread[axis] * 0.7 * math.exp(-3 * chain.rng.random() ** 2)
+def _draw_shift_and_scale(chain: Chain) -> tuple[Floats, Floats]:
+    space = chain.space
+    shift = at(chain.scratch.shift, 0)
+    scale = at(chain.scratch.offset_scale, 0)
+    for axis in range(space.continuous):
+        shift[axis] = -_LOG_TWO if space.is_logarithm[axis] and chain.rng.random() < 0.5 else 0.0
+        scale[axis] = space.spread[axis] * _WIDEST_OFFSET * math.exp(-_LOG_OFFSET_RANGE * chain.rng.random() ** 2)
     return shift, scale
 
 
 @compiled
-def _separation(chain: Chain, one: int, other: int) -> float:
-    first = at(chain.coordinates, one)
-    second = at(chain.coordinates, other)
-    total = 0.0
-    for axis in range(chain.free):
-        total += ((first[axis] - second[axis]) / chain.spread[axis]) ** 2
-    for axis in range(chain.free, chain.dimension):
+def _separation_within_type(chain: Chain, one: int, other: int) -> float:
+    first = coordinates_of(chain, one)
+    second = coordinates_of(chain, other)
+    for axis in range(chain.space.continuous, chain.space.dimension):
         if first[axis] != second[axis]:
             return math.inf
-    return total
+    return separation(chain, one, other, chain.space.continuous)
 
 
 @compiled
 def _nearest(chain: Chain, focus: int) -> tuple[int, float]:
-    nearest = -1
+    nearest = NOBODY
     least = math.inf
-    for position in range(chain.count):
-        other = chain.order[position]
-        separation = _separation(chain, focus, other)
-        if separation < least and not is_lifted(chain, other):
+    for position in range(chain.scene.count):
+        other = chain.scene.order[position]
+        apart = _separation_within_type(chain, focus, other)
+        if apart < least and not is_removed(chain, other):
             nearest = other
-            least = separation
+            least = apart
     return nearest, least
 
 
 @compiled
-def _log_split_factor(chain: Chain, children: Pointer, scale: Pointer, count: int) -> float:
-    """The Jacobian over the offset's density, times the odds of the choices, from a scene of `count`."""
-    first = at(chain.coordinates, children[0])
-    second = at(chain.coordinates, children[1])
+def _log_split_factor(chain: Chain, one: int, other: int, scale: Floats, count: int) -> float:
+    """The Jacobian over the offset's density, times the odds of the choices, for a split in a scene of `count`."""
+    first = coordinates_of(chain, one)
+    second = coordinates_of(chain, other)
     total = math.log(count)
-    for axis in range(chain.free):
+    for axis in range(chain.space.continuous):
         offset = 0.5 * (first[axis] - second[axis]) / scale[axis]
         total += 0.5 * offset**2 + math.log(2 * math.sqrt(2 * math.pi) * scale[axis])
     return total
@@ -67,36 +78,35 @@ def _log_split_factor(chain: Chain, children: Pointer, scale: Pointer, count: in
 
 @compiled
 def split_in_halves(chain: Chain) -> float:
-    parent = at(chain.coordinates, lift_one(chain))
-    added = at(chain.added, 0)
+    parent = remove_random(chain)
     shift, scale = _draw_shift_and_scale(chain)
-    added[0] = spare(chain, 0)
-    added[1] = spare(chain, 1)
-    first = at(chain.coordinates, added[0])
-    second = at(chain.coordinates, added[1])
-    copy(first, parent, chain.dimension)
-    copy(second, parent, chain.dimension)
-    for axis in range(chain.free):
+    add_nothing(chain)
+    one = add_spare(chain)
+    other = add_spare(chain)
+    copy_coordinates(chain, one, parent)
+    copy_coordinates(chain, other, parent)
+    for axis in range(chain.space.continuous):
         offset = scale[axis] * chain.rng.standard_normal()
-        first[axis] += shift[axis] + offset
-        second[axis] += shift[axis] - offset
-    if _nearest(chain, added[0])[1] <= _separation(chain, added[0], added[1]):
+        coordinates_of(chain, one)[axis] += shift[axis] + offset
+        coordinates_of(chain, other)[axis] += shift[axis] - offset
+    _, to_nearest = _nearest(chain, one)
+    if to_nearest <= _separation_within_type(chain, one, other):
         return REJECTED
-    return judge_added(chain, 2) + _log_split_factor(chain, added, scale, chain.count)
+    return build_and_score_added(chain) + _log_split_factor(chain, one, other, scale, chain.scene.count)
 
 
 @compiled
 def merge_halves(chain: Chain) -> float:
-    lifted = at(chain.lifted, 0)
-    lifted[1] = _nearest(chain, lift_one(chain))[0]
-    if lifted[1] < 0:
+    one = remove_random(chain)
+    other, _ = _nearest(chain, one)
+    if other == NOBODY:
         return NO_MOVE
-    lift(chain, 2)
+    remove_also(chain, other)
     shift, scale = _draw_shift_and_scale(chain)
-    chain.added[0] = spare(chain, 0)
-    parent = at(chain.coordinates, chain.added[0])
-    second = at(chain.coordinates, lifted[1])
-    copy(parent, at(chain.coordinates, lifted[0]), chain.dimension)
-    for axis in range(chain.free):
-        parent[axis] = 0.5 * (parent[axis] + second[axis]) - shift[axis]
-    return judge_added(chain, 1) - _log_split_factor(chain, lifted, scale, chain.count - 1)
+    add_nothing(chain)
+    parent = add_spare(chain)
+    copy_coordinates(chain, parent, one)
+    coordinates = coordinates_of(chain, parent)
+    for axis in range(chain.space.continuous):
+        coordinates[axis] = 0.5 * (coordinates[axis] + coordinates_of(chain, other)[axis]) - shift[axis]
+    return build_and_score_added(chain) - _log_split_factor(chain, one, other, scale, chain.scene.count - 1)

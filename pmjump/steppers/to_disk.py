@@ -1,30 +1,32 @@
 """`sample_to_disk`: sampling that survives a crash."""
 
 import json
+from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
 from numbers import Integral
 from pathlib import Path
-from typing import Any
 
 import arviz_base
 import numpy as np
 import pymc as pm
 import xarray as xr
+from numpy.typing import NDArray
 from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
 from pymc.util import get_default_varnames
 
 from pmjump.distributions.deformations.groups import action_of
-from pmjump.distributions.scene.marks import Sampler
-from pmjump.distributions.scene.scene import SceneVariable
+from pmjump.distributions.scene.interpreted import InterpretedFunction
+from pmjump.distributions.scene.scene import as_scene
 from pmjump.io.checkpoint import Checkpoint
 from pmjump.steppers.cascade.step import Cascade
-from pmjump.steppers.jump_diffusion.step import JumpDiffusion
+from pmjump.steppers.jump_diffusion.step import CompiledStep, JumpDiffusion
+from pmjump.steppers.jump_diffusion.stored_state import upgraded_description
 from pmjump.steppers.resuming import Draw
 
 _PROBES = 3
 
 
-def _claim(checkpoint: Checkpoint, about: dict[str, Any]) -> None:
+def _claim(checkpoint: Checkpoint, about: Mapping[str, object]) -> None:
     """Refuse a folder that holds anything but this same run."""
     folder = checkpoint.folder
     if not checkpoint.holds("run"):
@@ -32,15 +34,17 @@ def _claim(checkpoint: Checkpoint, about: dict[str, Any]) -> None:
             raise FileExistsError(f"{folder} holds other files. Name a new folder for the run.")
         checkpoint.save("run", {"about": json.dumps(about)})
     stored = json.loads(checkpoint.load("run")["about"].item())
+    stored["step"] = upgraded_description(stored["step"])
+    # The first folders of format 1 do not say all that later ones do.
     if changed := [name for name, value in about.items() if stored.get(name, value) != value]:
         raise FileExistsError(f"{folder} holds a run that differs in its {changed[0]}. Name a new folder.")
 
 
-def _identity(model: Any, start: dict[str, Any]) -> dict[str, Any]:
+def _identity(model: pm.Model, start: Mapping[str, NDArray]) -> dict[str, object]:
     """The terms of the log density at a few points, which tell one model, and one data set, from another."""
-    terms = Sampler(model.value_vars, [term.sum() for term in model.logp(sum=False)])
+    terms = InterpretedFunction(model.value_vars, [term.sum() for term in model.logp(sum=False)])
 
-    def at(point: dict[str, Any]) -> list[str]:
+    def at(point: Mapping[str, NDArray]) -> list[str]:
         with np.errstate(all="ignore"):
             return [f"{term:.12g}" for term in terms(None, *(point[value.name] for value in model.value_vars))]
 
@@ -49,12 +53,12 @@ def _identity(model: Any, start: dict[str, Any]) -> dict[str, Any]:
     points = [dict(start) for _ in range(_PROBES)]
     for rv in model.free_RVs:
         name = model.rvs_to_values[rv].name
-        if isinstance(rv, SceneVariable):
-            read = Sampler(model.value_vars, model.replace_rvs_by_values(rv.owner.op.dist_params(rv.owner)))
+        if as_scene(rv) is not None:
+            read = InterpretedFunction(model.value_vars, model.replace_rvs_by_values(rv.parameters))
             parameters = read(None, *(start[value.name] for value in model.value_vars))
         for point in points:
-            if isinstance(rv, SceneVariable):
-                point[name] = rv.owner.op.law.occupied(rng, *parameters)
+            if as_scene(rv) is not None:
+                point[name] = rv.prior.occupied(rng, *parameters)
             else:
                 point[name] = (start[name] + rng.normal(0, 0.1, start[name].shape)).astype(start[name].dtype)
     shapes = {name: list(np.shape(value)) for name, value in start.items()}
@@ -67,9 +71,9 @@ def sample_to_disk(
     *,
     tune: int = 1000,
     chains: int = 4,
-    step: Any = None,
+    step: CompiledStep | Cascade | None = None,
     random_seed: int = 0,
-    model: Any = None,
+    model: pm.Model | None = None,
 ) -> xr.DataTree:
     """Sample like `pm.sample`, saving every few seconds. The same call goes on from what `folder` holds.
 
@@ -93,7 +97,7 @@ def sample_to_disk(
     if not isinstance(random_seed, Integral):
         raise TypeError(f"random_seed must be a whole number, so that a later call can repeat it, not {random_seed!r}.")
     step = step or (Cascade if any(map(action_of, model.free_RVs)) else JumpDiffusion)(model=model)
-    if not hasattr(step, "iterate") or set(step.vars) != set(model.value_vars):
+    if not isinstance(step, CompiledStep | Cascade) or set(step.vars) != set(model.value_vars):
         raise ValueError("sample_to_disk needs one of pmjump's step methods that takes all of the model's variables.")
     start = model.initial_point(random_seed=random_seed)
     checkpoint = Checkpoint(Path(folder))
@@ -115,7 +119,7 @@ def sample_to_disk(
     return _tree(model, list(zip(*rows[:draws], strict=True)))
 
 
-def _tree(model: Any, chains: list[tuple[Draw, ...]]) -> xr.DataTree:
+def _tree(model: pm.Model, chains: list[tuple[Draw, ...]]) -> xr.DataTree:
     recorded = get_default_varnames(model.unobserved_value_vars, include_transformed=False)
     read = model.compile_fn(recorded, inputs=model.value_vars, on_unused_input="ignore")
     values = [[read(point) for point, _ in chain] for chain in chains]

@@ -1,0 +1,45 @@
+"""Stopping any inference that treats a scene as a vector of numbers, and so would return a frozen count."""
+
+import numpy as np
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+from pytensor.graph import Apply
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.variable import TensorVariable
+
+from pmjump.distributions.scene.layout import COUNT_ENTRY
+from pmjump.ops.kernel import IndexOp, kernel
+
+_REFUSAL = (
+    "This method cannot add or remove a scene's objects, so it would return a frozen count. Use pm.sample() and leave "
+    "the scene to pj.JumpDiffusion, or pj.anneal() for the most probable scene; make a scene's value with its .pack()."
+)
+# Far above the dither that the step method adds to the count.
+_TOLERANCE = 1e-6
+# The vector into which PyMC joins the variables that one of its own steps, or an optimiser, is to move.
+_MOVED_BY_PYMC = "joined_inputs"
+
+
+@kernel
+def _require_whole_count(value: NDArray, count: NDArray) -> NDArray:
+    if not abs(value[COUNT_ENTRY] - count.item()) < _TOLERANCE:
+        raise ValueError(_REFUSAL)
+    return np.zeros(())
+
+
+class RequireJumps(IndexOp):
+    """Zero, as a term of a scene's log density, from its value and its count.
+
+    It refuses to compile for PyMC's own steps and optimisers. Any other method is stopped as soon as it moves the count
+    in the value's header off the number of objects.
+    """
+
+    run = _require_whole_count
+    input_dtypes = ("float64", "int64")
+
+    def output_types(self, *inputs: TensorVariable) -> list[pt.TensorType]:
+        return [pt.dscalar]
+
+    def prepare_node(self, node: Apply, *storage: object, **options: object) -> None:
+        if any(variable.name == _MOVED_BY_PYMC for variable in ancestors(node.inputs)):
+            raise ValueError(_REFUSAL)

@@ -1,0 +1,121 @@
+"""The graphs of what one object adds to a signal, and of the likelihood of a part of the signal."""
+
+from collections.abc import Sequence
+
+import pytensor.tensor as pt
+from pytensor.gradient import grad, pushforward
+from pytensor.graph.basic import Variable
+from pytensor.graph.replace import vectorize_graph
+from pytensor.graph.rewriting.utils import rewrite_graph
+
+from pmjump.distributions.scene.markers import Marker
+from pmjump.distributions.scene.sums import open_grid, unless_nan
+from pmjump.ops.graphs import substitute
+from pmjump.ops.objects import Spans
+from pmjump.steppers._numba.linking import Piece
+from pmjump.steppers.jump_diffusion.compile.coordinates import Coordinates, SymbolicObject
+from pmjump.steppers.jump_diffusion.compile.functions import NO_GRADIENT, float_vector, gradients
+from pmjump.steppers.jump_diffusion.compile.terms import Terms, on_span
+from pmjump.steppers.jump_diffusion.loop.codes import AXES, BOX_SIZE
+
+type Span = list[tuple[Variable, Variable]]
+
+
+def signal_functions(coordinates: Coordinates, terms: Terms, differentiate: bool) -> dict[str, Piece]:
+    if terms.signal is None:
+        return {}
+    return {
+        "term": _term(coordinates, terms.signal, differentiate),
+        "likelihood": _likelihood(terms.pointwise, terms.signal, differentiate),
+    }
+
+
+def window_axes(signal: Variable) -> int:
+    """0 if its objects have no windows."""
+    return signal.owner.op.meaning.axes
+
+
+def signal_shape(signal: Variable) -> list[Variable]:
+    formula = signal.owner.op.meaning.formula
+    context = Marker.context(signal.owner)
+    if axes := window_axes(signal):
+        return [axis.shape[0] for axis in context[:axes]]
+    [term] = formula([pt.zeros(mark.type.shape, dtype=mark.dtype) for mark in formula.arguments], context)
+    return list(term.shape)
+
+
+def _term(coordinates: Coordinates, signal: Variable, differentiate: bool) -> Piece:
+    """From coordinates to a patch, as the loop's `Signal` describes it."""
+    vector = float_vector("coordinates", coordinates.dimension)
+    layers_of = _windowed_layers if window_axes(signal) else _whole_layers
+    layers, span, window = layers_of(coordinates.object_at(vector), signal, differentiate)
+    shape = [stop - start for start, stop in span]
+    filled = [
+        layer if layer.ndim == len(shape) and not any(layer.broadcastable) else pt.broadcast_to(layer, shape)
+        for layer in layers
+    ]
+    box: Span = [(0, 1)] * (AXES - len(span)) + span
+    *leading, (first_column, stop_column) = box
+    ends = [*(end for axis in leading for end in axis), unless_nan(window, first_column), stop_column]
+    return Piece([vector], [*map(pt.as_tensor, ends), *filled])
+
+
+def _windowed_layers(
+    one: SymbolicObject, signal: Variable, differentiate: bool
+) -> tuple[list[Variable], Span, list[Variable]]:
+    """The term and its derivatives, their span, and the ends of the window."""
+    formula = signal.owner.op.meaning.formula
+    context = Marker.context(signal.owner)
+    axes = context[: window_axes(signal)]
+    point = formula.arguments[len(one.marks) :]
+    term, *window = formula([*one.marks.values(), *point], context[len(axes) :])
+    layers = [term, *gradients(term, one.continuous, True)] if differentiate else [term]
+    layers = rewrite_graph(layers, include=("canonicalize",), clone=True)
+    span = []
+    for axis, low, high in zip(axes, window[::2], window[1::2], strict=True):
+        start, stop = (Spans()(axis, pt.stack([low, high])[None])[0, end] for end in range(2))
+        span.append((start, stop))
+    grid = open_grid([axis[start:stop] for axis, (start, stop) in zip(axes, span, strict=True)])
+    return vectorize_graph(layers, dict(zip(point, grid, strict=True))), span, window
+
+
+def _whole_layers(
+    one: SymbolicObject, signal: Variable, differentiate: bool
+) -> tuple[list[Variable], Span, list[Variable]]:
+    [term] = signal.owner.op.meaning.formula(list(one.marks.values()), Marker.context(signal.owner))
+    derivatives = [_derivative(term, coordinate) for coordinate in one.continuous] if differentiate else []
+    return [term, *derivatives], [(0, length) for length in term.shape], []
+
+
+def _derivative(term: Variable, coordinate: Variable) -> Variable:
+    # Differentiating a stand-in stops the derivative at this coordinate.
+    stand_in = coordinate.type()
+    one = pt.ones((), dtype="float64")
+    [detached] = substitute([term], {coordinate: stand_in})
+    try:
+        derivative = pushforward(detached, stand_in, one, disconnected_outputs="ignore", use_op_pushforward=True)
+    except (*NO_GRADIENT, ValueError):
+        derivative = pushforward(detached, stand_in, one, disconnected_outputs="ignore")
+    return substitute([derivative], {stand_in: coordinate})[0]
+
+
+def _likelihood(pointwise: Sequence[Variable], signal: Variable, differentiate: bool) -> Piece:
+    """From the total on a span, with planes and rows as one axis, to the likelihood's response at each point."""
+    matrix = pt.dmatrix("total")
+    box = float_vector("span", BOX_SIZE)
+    ends = [box[end].astype("int64") for end in range(BOX_SIZE - 2 * signal.ndim, BOX_SIZE)]
+    span = tuple(slice(start, stop) for start, stop in zip(ends[::2], ends[1::2], strict=True))
+    if signal.ndim == AXES:
+        part = matrix.reshape([axis.stop - axis.start for axis in span])
+    else:
+        part = matrix if signal.ndim == matrix.ndim else matrix[0]
+    terms = on_span(pointwise, signal, part, span if window_axes(signal) else ())
+    value = pt.add(*(term.sum(axis=range(term.ndim - signal.ndim)) for term in terms))
+    if not differentiate:
+        return Piece([matrix, box], [value])
+    slope = grad(None, part, known_grads={value: pt.ones_like(part)}, disconnected_inputs="ignore")
+    try:
+        curvature = grad(None, part, known_grads={slope: -pt.ones_like(part)}, disconnected_inputs="ignore")
+    except NO_GRADIENT:
+        curvature = slope**2
+    return Piece([matrix, box], [value, slope, curvature])

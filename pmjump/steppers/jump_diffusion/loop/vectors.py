@@ -1,0 +1,67 @@
+"""The few operations on short vectors that the loop needs. It passes them as pointers."""
+
+import math
+from typing import Protocol
+
+from pmjump.steppers._numba.jit import compiled
+from pmjump.steppers._numba.lanes import lane_dot
+
+
+class Pointer[T](Protocol):
+    def __getitem__(self, index: int) -> T: ...
+    def __setitem__(self, index: int, value: T) -> None: ...
+
+
+type Floats = Pointer[float]
+type Ids = Pointer[int]
+
+
+@compiled
+def copy[T](target: Pointer[T], source: Pointer[T], size: int) -> None:
+    for i in range(size):
+        target[i] = source[i]
+
+
+@compiled
+def clear(target: Floats, size: int) -> None:
+    for i in range(size):
+        target[i] = 0.0
+
+
+@compiled
+def add_scaled(target: Floats, factor: float, source: Floats, size: int) -> None:
+    for i in range(size):
+        target[i] += factor * source[i]
+
+
+@compiled
+def dot(one: Floats, other: Floats, size: int) -> float:
+    return lane_dot(one, other, size)
+
+
+@compiled
+def holds(members: Ids, size: int, member: int) -> bool:
+    for position in range(size):  # noqa: SIM110
+        if members[position] == member:
+            return True
+    return False
+
+
+@compiled
+def log_product(factors: Floats, size: int) -> float:
+    """The sum of logarithms, at the cost of about one."""
+    total = 0.0
+    product = 1.0
+    for i in range(size):
+        product *= factors[i]
+        if not 1e-100 < product < 1e100:
+            total += math.log(product)
+            product = 1.0
+    return total + math.log(product)
+
+
+@compiled
+def log_add(one: float, other: float) -> float:
+    larger = max(one, other)
+    smaller = min(one, other)
+    return larger + math.log1p(math.exp(smaller - larger)) if smaller > -math.inf else larger

@@ -1,0 +1,211 @@
+"""Allocating all that the loop works on, for one program in one chain."""
+
+from math import prod
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pmjump.distributions.scene.jumps import LARGEST_GROUP
+from pmjump.distributions.scene.layout import WATCHED_MARKS
+from pmjump.steppers.jump_diffusion.compile.program import Data, Program
+from pmjump.steppers.jump_diffusion.loop import codes, state
+from pmjump.steppers.jump_diffusion.settings import Settings, largest_group
+
+_POOL_ROWS = 2048
+# A pool that follows other variables is thrown away at each draw.
+_SHORT_POOL_ROWS = 64
+_HISTORY_VALUES = 300_000
+_HISTORY_ROWS = (200, 20_000)
+# Of an array that grows when the loop asks.
+_FIRST_SIZE = 1024
+# The most objects that a move scores at once: a group, and a child that is held beside it.
+_GROUP = LARGEST_GROUP + 1
+_WATCHED_ENTRIES_OF_A_MARK = 2
+
+
+def allocate(
+    program: Program, settings: Settings, data: Data, point: NDArray, rng: np.random.Generator, service: int
+) -> state.Chain:
+    ids = program.capacity + codes.SPARE_IDS
+    unknowns = _GROUP * program.continuous
+    kinds = codes.CUSTOM + len(program.proposals.directions)
+    addresses = {
+        name: address for name, address in program.addresses.items() if name in state.Functions.__annotations__
+    }
+    return state.Chain(
+        rng=rng,
+        service=service,
+        functions=state.Functions(**addresses),
+        target=state.Target(
+            static=data.static,
+            dynamic=data.dynamic.copy(),
+            constant_at=program.constant_at,
+            count_table_at=program.count_table_at,
+            powers=np.ones(codes.POWERS),
+        ),
+        space=_space(program),
+        storage=_storage(program, point),
+        scene=state.Scene(
+            order=np.zeros(ids),
+            place=np.zeros(ids),
+            coordinates=np.zeros((ids, program.dimension)),
+            cache=np.zeros((ids, codes.MARKS + program.width + program.continuous)),
+            windows=_box_index(ids, program.pair_window_axes),
+        ),
+        signal=_signal(data.signal_shape, program.signal.window_axes, ids, unknowns),
+        proposal=state.Proposal(
+            removed=np.zeros(_GROUP),
+            added=np.zeros(_GROUP),
+            displacement=np.zeros(unknowns),
+            forward=_gaussian(unknowns, is_dense=bool(data.signal_shape)),
+            reverse=_gaussian(unknowns, is_dense=bool(data.signal_shape)),
+        ),
+        scored=state.Scored(
+            members=np.zeros(_GROUP), gradient=np.zeros(unknowns), mark_gradient=np.zeros((_GROUP, program.width))
+        ),
+        moves=_moves(program, settings, kinds),
+        pools=_pools(program),
+        adaptation=state.Adaptation(
+            target_acceptance=np.zeros(codes.FIRST_NUDGE_STEP + program.continuous),
+            step_updates=np.zeros(codes.FIRST_NUDGE_STEP + program.continuous),
+            diffused=_history(program.dimension + program.continuous),
+            born=_history(program.dimension),
+            split_off=_history(program.dimension),
+        ),
+        tally=state.Tally(proposed=np.zeros(kinds), accepted=np.zeros(kinds), imbalance=np.zeros(kinds)),
+        scratch=_scratch(program, ids),
+    )
+
+
+def _space(program: Program) -> state.Space:
+    coordinates = program.coordinates
+    return state.Space(
+        width=program.width,
+        dimension=program.dimension,
+        continuous=program.continuous,
+        periodic=coordinates.periodic if coordinates else [],
+        is_logarithm=np.isin(np.arange(program.dimension), coordinates.logarithms if coordinates else []),
+        centre=np.zeros(program.dimension),
+        spread=np.ones(program.dimension),
+    )
+
+
+def _storage(program: Program, point: NDArray) -> state.Storage:
+    columns = [column for column in program.prior.layout.columns if not column.discrete] if program.prior else []
+    watched = [entry for column in columns for entry in range(column.start, column.stop)[:_WATCHED_ENTRIES_OF_A_MARK]]
+    return state.Storage(
+        point=point,
+        offset=program.span.start,
+        is_scene=program.is_scene,
+        capacity=program.capacity,
+        watched=watched[:WATCHED_MARKS],
+    )
+
+
+def _box_index(ids: int, axes: int) -> state.BoxIndex:
+    return state.BoxIndex(
+        first_axis=codes.AXES - axes,
+        boxes=np.zeros((ids, codes.BOX_SIZE)),
+        cells=np.zeros((ids, codes.AXES)),
+        heads=np.zeros(2 << ids.bit_length()),
+        following=np.zeros(ids),
+        cell_size=np.ones(codes.AXES),
+        reach=np.zeros(codes.AXES),
+    )
+
+
+def _signal(shape: tuple[int, ...], window_axes: int, ids: int, unknowns: int) -> state.Signal:
+    if not shape:
+        return state.Signal(spans=_box_index(0, 0))
+    size = prod(shape)
+    lengths = [1] * (codes.AXES - len(shape)) + list(shape)
+    return state.Signal(
+        frame=[end for length in lengths for end in (0, length)],
+        total=np.zeros(size),
+        log_likelihood=np.zeros(size),
+        patches=np.zeros(_FIRST_SIZE),
+        patch_start=np.zeros(ids),
+        patch_room=np.zeros(ids),
+        spans=_box_index(ids, window_axes),
+        trial_span=np.zeros(codes.BOX_SIZE),
+        trial=np.zeros(size),
+        response=np.zeros(codes.RESPONSES * size),
+        design=np.zeros(_FIRST_SIZE),
+        gradient=np.zeros(unknowns),
+        curvature=np.zeros((unknowns, unknowns)),
+    )
+
+
+def _gaussian(unknowns: int, is_dense: bool) -> state.Gaussian:
+    return state.Gaussian(
+        factor=np.zeros((unknowns, unknowns) if is_dense else (0, 0)),
+        newton=np.zeros(unknowns),
+        diagonal=np.zeros(unknowns),
+        mean=np.zeros(unknowns),
+    )
+
+
+def _moves(program: Program, settings: Settings, kinds: int) -> state.Moves:
+    directions = program.proposals.directions
+    jumps = np.zeros((len(directions), codes.JUMP_COLUMNS), dtype=np.int64)
+    for index, (jump, there, back) in enumerate(directions):
+        jumps[index, codes.FUNCTION] = program.addresses[f"jump {index}"]
+        jumps[index, codes.TAKES] = there.takes
+        jumps[index, codes.GIVES] = back.takes
+        jumps[index, codes.AMONG_NEIGHBOURS] = jump.choose == "neighbours"
+    split_merge = program.proposals.split_merge
+    return state.Moves(
+        jumps_per_sweep=settings.jump_rate if settings.jump_rate and program.is_scene else 0.0,
+        ratio_errors=np.zeros(kinds),
+        log_steps=np.zeros(codes.FIRST_NUDGE_STEP + program.continuous),
+        is_adjusted=settings.diffusion != "unadjusted",
+        largest_group=largest_group(program),
+        tries=settings.tries,
+        refinements=settings.refine if program.has_gradient else 0,
+        cut_deviation=split_merge.cut_deviation if split_merge else 0.0,
+        jumps=jumps,
+    )
+
+
+def _pools(program: Program) -> state.Pools:
+    directions = program.proposals.directions
+    table = np.zeros(
+        (codes.FIRST_CUSTOM_POOL + len(directions) if program.is_scene else 0, codes.POOL_COLUMNS), dtype=np.int64
+    )
+    of_marks = table[: codes.FIRST_CUSTOM_POOL]
+    of_marks[:, codes.WIDTH] = program.width
+    of_marks[:, codes.FOLLOWS_POINT] = program.prior_follows_point
+    table[codes.FIRST_CUSTOM_POOL :, codes.WIDTH] = [max(1, there.layout.width) for _, there, _ in directions]
+    table[:, codes.ROWS] = np.where(table[:, codes.FOLLOWS_POINT], _SHORT_POOL_ROWS, _POOL_ROWS)
+    table[:, codes.USED] = table[:, codes.ROWS]
+    sizes = table[:, codes.WIDTH] * table[:, codes.ROWS]
+    table[:, codes.START] = np.cumsum(sizes) - sizes
+    return state.Pools(draws=np.zeros(sizes.sum()), table=table)
+
+
+def _history(columns: int) -> state.History:
+    return state.History(rows=np.zeros((np.clip(_HISTORY_VALUES // columns, *_HISTORY_ROWS), columns)))
+
+
+def _scratch(program: Program, ids: int) -> state.Scratch:
+    split_merge = program.proposals.split_merge
+    cut_size = split_merge.cut_size if split_merge else 0
+    return state.Scratch(
+        result=np.zeros(max(cut_size, 1 + ids * max(program.width, program.dimension))),
+        all_marks=np.zeros((ids, program.width)),
+        whitened=np.zeros(_GROUP * program.continuous),
+        precision=np.zeros(program.continuous),
+        extent=np.zeros(program.continuous),
+        neighbours=np.zeros(ids),
+        neighbour_weights=np.zeros(ids),
+        likeness=np.zeros(ids),
+        partners=np.zeros(_GROUP),
+        candidate=np.zeros(1),
+        refitted=np.zeros(_GROUP),
+        retyped=np.zeros(1),
+        shift=np.zeros(program.continuous),
+        offset_scale=np.zeros(program.continuous),
+        cut=np.zeros(cut_size),
+        children=np.zeros((2, program.width)),
+        jump_inputs=np.zeros(LARGEST_GROUP * program.dimension),
+    )
