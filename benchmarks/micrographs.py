@@ -13,7 +13,7 @@ import pandas as pd
 
 import pmjump as pj
 from benchmarks import DATA
-from pmjump.analysis.scoring import f1_score, matches
+from pmjump.analysis.scoring import f1_score, matched_labels
 from pmjump.applications.micrographs.initialise import basins
 from pmjump.applications.micrographs.intensity import normalised
 from pmjump.distributions.textures.log_ratios import log_ratios
@@ -52,7 +52,7 @@ def tuned_watershed(model, train, test):
 
 def object_rows(truth, result):
     true_area = np.zeros(result.count + 1)
-    true, found = matches(truth, result.labels).T
+    true, found = matched_labels(truth, result.labels).T
     true_area[found] = np.bincount(truth.ravel())[true]
     return result.objects.assign(true_area=true_area[1:])
 

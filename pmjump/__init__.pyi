@@ -16,14 +16,13 @@ from .applications.anatomy.model import Variation as Variation, registration_mod
 from .applications.anatomy.register import learn_variation as learn_variation, register as register
 from .applications.anatomy.registration import Registration as Registration
 from .applications.locate import locate as locate, location_model as location_model
-from .applications.membranes.trace import (
-    MembraneModel as MembraneModel,
-    Membranes as Membranes,
-    trace as trace,
-    train_membranes as train_membranes,
-)
+from .applications.membranes.model import membrane_model as membrane_model
+from .applications.membranes.trace import Membranes as Membranes, trace as trace
+from .applications.membranes.train import train_membranes as train_membranes
+from .applications.membranes.trained import MembraneModel as MembraneModel
 from .applications.micrographs.demo import demo as demo
 from .applications.micrographs.groups import Measurements as Measurements
+from .applications.micrographs.model import micrograph_model as micrograph_model
 from .applications.micrographs.segment import Segmentation as Segmentation, segment as segment
 from .applications.micrographs.trained import MicrographModel as MicrographModel
 from .applications.micrographs.training.train import train as train

@@ -49,6 +49,10 @@ def groups():
     return dict.fromkeys(("control", "treated"), (STORED / "format-1-segment.nc",))
 
 
+def trained():
+    return {"trained": pj.MicrographModel.load(MODEL), "image": micrograph(0)[0]}
+
+
 def slide():
     np.save("slide.npy", micrograph(0)[0])
     return {"model": pj.MicrographModel.load(MODEL)}
@@ -64,7 +68,7 @@ def settings(page, monkeypatch):
     """For each of a page's examples that does not start with its imports, a function that gives its names."""
     return {
         "diagnostics.md": [partial(peaks, "peaks")],
-        "micrographs.md": [partial(training, monkeypatch), groups],
+        "micrographs.md": [partial(training, monkeypatch), groups, trained],
         "outlines.md": [textures],
         "sampling.md": [partial(peaks, "pulses"), partial(peaks, "pulses"), points],
         "scale.md": [slide],

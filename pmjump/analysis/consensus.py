@@ -16,7 +16,7 @@ _ROUNDS = 5
 _SEED_DRAWS = 3
 _LEAST_PROBABILITY = 0.05
 # An object is left out of the labelling if likelier ones cover more than this share of it.
-_MOST_COVERED = 0.4
+MOST_COVERED = 0.4
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Consensus:
             inside = self.cover.data[span] >= 0.5
             pixels = self.cover.indices[span][inside]
             shares = self.cover.data[span][inside]
-            if len(pixels) and np.mean(labels[pixels] > 0) <= _MOST_COVERED:
+            if len(pixels) and np.mean(labels[pixels] > 0) <= MOST_COVERED:
                 kept.append(candidate)
                 won = shares > strength[pixels]
                 labels[pixels[won]] = len(kept)
@@ -92,7 +92,7 @@ class Consensus:
         masks = (self.cover >= 0.5).astype(np.float32)
         shared = (masks @ masks.T).tocoo()
         sizes = masks.sum(axis=1)
-        rivals = shared.data > _MOST_COVERED * np.minimum(sizes[shared.row], sizes[shared.col])
+        rivals = shared.data > MOST_COVERED * np.minimum(sizes[shared.row], sizes[shared.col])
         graph = sparse.coo_array((np.ones(rivals.sum()), (shared.row[rivals], shared.col[rivals])), shape=shared.shape)
         cluster_of = connected_components(graph)[1]
         names = {c: str(n) for n, c in enumerate(listed, start=1)}

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import ndimage, sparse
 
 
-def matches(truth: NDArray, found: NDArray) -> NDArray:
+def matched_labels(truth: NDArray, found: NDArray) -> NDArray:
     """The (true, found) labels whose intersection is more than half their union. Negative truth is ignored."""
     known = truth >= 0
     truth = truth[known]
@@ -23,9 +23,10 @@ def matches(truth: NDArray, found: NDArray) -> NDArray:
 
 def f1_score(pairs: Iterable[tuple[NDArray, NDArray]]) -> float:
     """Twice the matches over the true and found objects, pooled over (truth, found) label images."""
-    matched = objects = 0
+    matched = 0
+    objects = 0
     for truth, found in pairs:
-        matched += len(matches(truth, found))
+        matched += len(matched_labels(truth, found))
         objects += sum(int(np.count_nonzero(np.unique(labels[truth >= 0]))) for labels in (truth, found))
     return 2 * matched / objects if objects else 1.0
 

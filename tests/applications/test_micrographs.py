@@ -17,7 +17,7 @@ from skimage.morphology import skeletonize
 
 import pmjump as pj
 from pmjump.analysis.scoring import centre_line_f1, f1_score
-from pmjump.applications.micrographs import sampling
+from pmjump.applications.micrographs import observation
 from pmjump.applications.micrographs.demo import simulate
 from pmjump.applications.running import memory
 from pmjump.cli.main import main
@@ -115,8 +115,8 @@ class TestSegment:
         assert np.diff(fitted) == pytest.approx(np.diff(true_levels), abs=0.03)
 
     def test_a_full_scene_is_enlarged(self, stored, monkeypatch):
-        monkeypatch.setattr(sampling, "_LEAST_CAPACITY", 2)
-        monkeypatch.setattr(sampling, "outlines_of", lambda labels, vertices: np.empty((0, vertices, 2)))
+        monkeypatch.setattr(observation, "_LEAST_CAPACITY", 2)
+        monkeypatch.setattr(observation, "outlines_of", lambda labels, vertices: np.empty((0, vertices, 2)))
         assert pj.segment(micrograph(10)[0], pj.MicrographModel.load(stored)).count == 7
 
     def test_a_pixel_size_rescales_the_image_unless_it_is_absurd(self, model):

@@ -8,9 +8,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from pmjump.applications.membranes.trace import MembraneModel, trace, train_membranes
+from pmjump.applications.membranes.pictures import write_membrane_overlay
+from pmjump.applications.membranes.trace import trace
+from pmjump.applications.membranes.train import train_membranes
+from pmjump.applications.membranes.trained import MembraneModel
 from pmjump.applications.micrographs.intensity import checked
-from pmjump.applications.micrographs.pictures import write_membrane_overlay
 from pmjump.applications.micrographs.training.files import TrainingFolder, TrainOptions, writing_model
 from pmjump.applications.running.batch import Job, Summary
 from pmjump.applications.running.progress import Progress

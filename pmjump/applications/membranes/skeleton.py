@@ -8,17 +8,20 @@ from skimage.graph import pixel_graph
 from skimage.morphology import skeletonize
 
 _AROUND = np.ones((3, 3), int)
+_MIRRORED = 8
+# A pixel on a line, and its two neighbours.
+_ON_A_LINE = 3
 
 
 def centre_lines(mask: NDArray) -> NDArray:
     """The skeleton, which a mirrored border keeps from ending short of the frame."""
-    return skeletonize(np.pad(mask, 8, mode="symmetric"))[8:-8, 8:-8]
+    return skeletonize(np.pad(mask, _MIRRORED, mode="symmetric"))[_MIRRORED:-_MIRRORED, _MIRRORED:-_MIRRORED]
 
 
 def branches(skeleton: NDArray, least_pixels: int) -> list[NDArray]:
     """The (row, column) pixels of each line between junctions, in order."""
-    plain = skeleton & (ndimage.convolve(skeleton.astype(int), _AROUND, mode="constant") <= 3)
-    pieces = ndimage.label(plain, _AROUND)[0]
+    plain = skeleton & (ndimage.convolve(skeleton.astype(int), _AROUND, mode="constant") <= _ON_A_LINE)
+    pieces, _ = ndimage.label(plain, _AROUND)
     lines = []
     for label, box in enumerate(ndimage.find_objects(pieces), start=1):
         if (piece := pieces[box] == label).sum() >= least_pixels:

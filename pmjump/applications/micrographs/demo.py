@@ -8,8 +8,8 @@ from skimage import data
 
 import pmjump as pj
 from pmjump.applications.micrographs.intensity import normalised
+from pmjump.applications.micrographs.observation import LikelihoodWeights
 from pmjump.applications.micrographs.results import TABLES, result_folder, summary_of, write_results
-from pmjump.applications.micrographs.sampling import LikelihoodWeights
 from pmjump.applications.micrographs.segment import Segmentation, segment
 from pmjump.applications.micrographs.trained import MicrographModel
 from pmjump.applications.running.batch import shared_tables

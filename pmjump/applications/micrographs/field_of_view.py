@@ -65,6 +65,19 @@ class FieldOfView:
         return whole
 
 
+@dataclass(frozen=True)
+class ImagePart:
+    """Pixels, any probability map of them, and which are outside the field of view."""
+
+    pixels: NDArray
+    probability: NDArray | None
+    outside: NDArray
+
+    def within(self, window: tuple[slice, ...] | tuple[NDArray, ...]) -> "ImagePart":
+        probability = None if self.probability is None else np.array(self.probability[window])
+        return ImagePart(np.array(self.pixels[window]), probability, self.outside[window])
+
+
 def _is_missing(values: NDArray) -> NDArray:
     if values.dtype.kind != "f":
         return np.zeros(values.shape[:2], bool)

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 from numpy.typing import NDArray
+from pytensor.tensor import TensorVariable
 
 from pmjump.applications.micrographs.segment import Segmentation
 
@@ -23,7 +23,7 @@ class Measurements:
     Attributes
     ----------
     values
-        (draws, objects): evenly spaced quantiles of each object's posterior.
+        (draws, objects): evenly spaced quantiles of each object's draws, with the calibrated error of its boundary.
     image, label, probability
         For each object, its image's place in the list, its label there, and its probability of being real.
 
@@ -71,7 +71,7 @@ class Measurements:
         values, *others = map(np.array, zip(*rows, strict=True))
         return cls(values.T.astype(float), *others)
 
-    def observe(self, name: str, distribution: Any) -> Any:
+    def observe(self, name: str, distribution: TensorVariable) -> TensorVariable:
         """Add the likelihood that `distribution`, made with ``.dist()``, describes each object's true value.
 
         An object's density is averaged over its draws, and its log counts in proportion to its probability.

@@ -12,9 +12,15 @@ LEAST_SIDE = 4
 _SAME_SCALE = 0.05
 _LARGEST_ZOOM = 100
 _LARGEST_WHOLE = 4096 * 4096
+# An image's range runs between these percentiles.
+_RANGE = (1, 99.8)
+# The rest were chosen by hand. Pure noise has a contrast of 5.
 _NEAR_NOISE = 12.0
+_FAINT_QUANTILE = 0.1
 # In spans of the image, from its middle.
 _FAR_OUTSIDE = 3.0
+# A lone pixel is this many times as far out as its neighbours.
+_LONE = 4
 
 
 def channels_of(image: ArrayLike) -> int:
@@ -59,7 +65,7 @@ def without_hot_pixels(image: NDArray) -> NDArray:
     if not (is_far := heights > _FAR_OUTSIDE * span).any():
         return image
     around = ndimage.median_filter(image, 3, axes=(0, 1))
-    return np.where(is_far & (abs(around - low - span / 2) < heights / 4), around, image)
+    return np.where(is_far & (abs(around - low - span / 2) < heights / _LONE), around, image)
 
 
 def noise_level(image: NDArray) -> NDArray:
@@ -68,18 +74,19 @@ def noise_level(image: NDArray) -> NDArray:
 
 
 def intensity_range(image: NDArray) -> tuple[NDArray, NDArray]:
-    low, high = np.percentile(image, [1, 99.8], axis=(0, 1))
+    low, high = np.percentile(image, _RANGE, axis=(0, 1))
     return low, high - low
 
 
 def contrast(image: NDArray) -> NDArray:
     """Each channel's range in units of its noise."""
-    return intensity_range(image)[1] / np.maximum(noise_level(image), 1e-30)
+    _, span = intensity_range(image)
+    return span / np.maximum(noise_level(image), 1e-30)
 
 
 def least_contrast(images: list[NDArray]) -> NDArray:
-    """For `normalised`. Pure noise has a contrast of 5, so near that an image gets no more gain than these had."""
-    faint = np.quantile([contrast(image) for image in images], 0.1, axis=0)
+    """For `normalised`. Near the contrast of noise, an image gets no more gain than these had."""
+    faint = np.quantile([contrast(image) for image in images], _FAINT_QUANTILE, axis=0)
     return np.clip(_NEAR_NOISE, faint / 2, faint)
 
 

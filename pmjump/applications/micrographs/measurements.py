@@ -5,12 +5,10 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import stats
 
-from pmjump.analysis.consensus import Consensus
-from pmjump.applications.micrographs.calibration import INTERVAL, Detections
-from pmjump.applications.micrographs.field_of_view import kept_inside
-from pmjump.applications.micrographs.initialise import on_frame
-from pmjump.distributions.curves.kernels.polygons import shifted
-from pmjump.distributions.curves.kernels.regions import covered_pixels
+import pmjump as pj
+from pmjump.applications.micrographs.calibration import INTERVAL, Detections, perimeters
+from pmjump.applications.micrographs.field_of_view import edge_of, kept_inside
+from pmjump.distributions.curves import covered_pixels, shifted_outwards
 
 _FERET_DIRECTIONS = 32
 _POWERS_OF_LENGTH = {"area": 2, "perimeter": 1, "feret_diameter": 1}
@@ -26,7 +24,7 @@ def measure(outlines: NDArray, image: NDArray, outside: NDArray, pixel_size: flo
     area = np.diff(masks.indptr)
     table = {
         "area": area,
-        "perimeter": np.linalg.norm(inside - np.roll(inside, 1, axis=1), axis=-1).sum(axis=1),
+        "perimeter": perimeters(inside),
         "feret_diameter": np.max([np.ptp(inside @ [np.sin(a), np.cos(a)], axis=1) for a in angles], axis=0),
     }
     table = {name: values * (pixel_size or 1.0) ** _POWERS_OF_LENGTH[name] for name, values in table.items()}
@@ -38,7 +36,7 @@ def measure(outlines: NDArray, image: NDArray, outside: NDArray, pixel_size: flo
 
 
 def measure_draws(
-    found: Consensus,
+    found: pj.Consensus,
     image: NDArray,
     outside: NDArray,
     boundary_error: float,
@@ -49,11 +47,11 @@ def measure_draws(
     # The same evenly spread errors for each object leave no Monte Carlo noise in its median.
     errors = rng.permutation(stats.norm.ppf((np.arange(found.draws) + 0.5) / found.draws))
     positions = (found.draw + rng.integers(found.draws, size=len(found.probability) + 1)[found.candidate]) % found.draws
-    return measure(shifted(found.outlines, boundary_error * errors[positions]), image, outside, pixel_size)
+    return measure(shifted_outwards(found.outlines, boundary_error * errors[positions]), image, outside, pixel_size)
 
 
 def object_table(
-    found: Consensus, detections: Detections, measured: pd.DataFrame, pixel_size: float | None
+    found: pj.Consensus, detections: Detections, measured: pd.DataFrame, outside: NDArray, pixel_size: float | None
 ) -> pd.DataFrame:
     labels = detections.labels
     numbers = np.arange(1, len(detections.listed) + 1)
@@ -61,7 +59,7 @@ def object_table(
     table = {"label": numbers, "probability": detections.probability[detections.listed]}
     for name, positions in zip(("row", "column"), np.indices(labels.shape), strict=True):
         table[name] = np.bincount(labels.ravel(), positions.ravel())[1:] / sizes
-    table["touches_frame"] = np.isin(numbers, on_frame(labels))
+    table["touches_frame"] = np.isin(numbers, labels[edge_of(outside)])
     groups = measured.groupby(found.candidate)
     levels = {"": 0.5, "_low": (1 - INTERVAL) / 2, "_high": (1 + INTERVAL) / 2}
     quantiles = {suffix: groups.quantile(level).loc[detections.listed] for suffix, level in levels.items()}
@@ -69,7 +67,7 @@ def object_table(
     return pd.DataFrame(table).assign(unit="um" if pixel_size else "pixel")
 
 
-def class_table(found: Consensus, detections: Detections, kinds: NDArray, classes: int) -> pd.DataFrame:
+def class_table(found: pj.Consensus, detections: Detections, kinds: NDArray, classes: int) -> pd.DataFrame:
     """Each listed object's likeliest class, from 1, and the share of its draws that are of that class."""
     votes = np.zeros((len(found.probability) + 1, classes))
     np.add.at(votes, (found.candidate, kinds), 1)

@@ -1,53 +1,38 @@
 """Segmenting as much of an image as fits in memory at once: all of a small one, or a tile of a large one."""
 
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy import sparse
 from skimage.transform import resize
 
-from pmjump.analysis.consensus import Consensus, consensus
-from pmjump.applications.micrographs.field_of_view import FieldOfView, edge_of, filled, kept_inside
-from pmjump.applications.micrographs.intensity import without_hot_pixels, zoomed
+from pmjump.applications.micrographs.calibration import Candidates, consensus_in_view
+from pmjump.applications.micrographs.field_of_view import FieldOfView, ImagePart, edge_of, filled
 from pmjump.applications.micrographs.measurements import class_table, measure_draws, object_table
-from pmjump.applications.micrographs.sampling import LEAST_AREA, ChainLengths
-from pmjump.applications.micrographs.trained import MicrographModel
+from pmjump.applications.micrographs.sampling import ChainLengths, Seed
+from pmjump.applications.micrographs.trained import MicrographModel, Rescaling
 from pmjump.applications.micrographs.unlabelled import infer_model
 from pmjump.applications.running.progress import Progress, silent
-from pmjump.distributions.curves.kernels.polygons import shifted
-from pmjump.distributions.curves.kernels.regions import covered_pixels
-from pmjump.steppers.backends import Backend
+from pmjump.distributions.curves import shifted_outwards
+from pmjump.steppers import Backend
+
+_ARRAYS = ("labels", "pixel_probability", "restored", "count_variance", "draw")
 
 
 @dataclass(frozen=True)
 class ImageSettings:
-    """What is decided once for a whole image. A model sees (values - `low`) / `span`, enlarged `zoom` times."""
+    """What is decided once for a whole image. Without a model, `polarity` is +1 for bright objects and -1 for dark."""
 
     model: MicrographModel | None
     draws: int
     pixel_size: float | None
     diameter: float | None
     backend: Backend
-    sign: float | None = None
-    zoom: float = 1.0
-    low: Any = 0.0
-    span: Any = 1.0
-
-
-@dataclass(frozen=True)
-class ImagePart:
-    """Pixels, any probability map of them, and which are outside the field of view."""
-
-    pixels: NDArray
-    probability: NDArray | None
-    outside: NDArray
-
-    def within(self, window: tuple[slice, ...] | tuple[NDArray, ...]) -> "ImagePart":
-        probability = None if self.probability is None else np.array(self.probability[window])
-        return ImagePart(np.array(self.pixels[window]), probability, self.outside[window])
+    polarity: float | None = None
+    rescaling: Rescaling = field(default_factory=Rescaling)
 
 
 @dataclass(frozen=True)
@@ -65,37 +50,41 @@ class Patch:
     statistics: dict[str, NDArray]
 
     def arrays(self) -> dict[str, NDArray]:
-        flat: dict[str, NDArray] = {}
-        for name, value in vars(self).items():
-            parts = {"": value} if isinstance(value, np.ndarray) else value
-            flat |= {
-                f"{name}/{key}": np.array(x.tolist() if isinstance(x, pd.Series) and x.dtype.kind == "O" else x)
-                for key, x in parts.items()
-            }
-        return flat
+        """For a checkpoint, which holds no Python objects."""
+        groups = {
+            **{name: {"": getattr(self, name)} for name in _ARRAYS},
+            "objects": _columns(self.objects),
+            "explanations": _columns(self.explanations),
+            "rows": self.rows,
+            "statistics": self.statistics,
+        }
+        return {f"{group}/{name}": array for group, arrays in groups.items() for name, array in arrays.items()}
 
     @classmethod
-    def of(cls, arrays: dict[str, NDArray]) -> "Patch":
-        values: dict[str, Any] = {}
-        for field in fields(cls):
-            parts = {key.partition("/")[2]: x for key, x in arrays.items() if key.startswith(f"{field.name}/")}
-            values[field.name] = (
-                pd.DataFrame(parts) if field.name in ("objects", "explanations") else parts.get("", parts)
-            )
-        return cls(**values)
+    def from_arrays(cls, arrays: Mapping[str, NDArray]) -> Self:
+        def group(prefix: str) -> dict[str, NDArray]:
+            return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
-    def put_back(self, field: FieldOfView) -> "Patch":
+        return cls(
+            **{name: arrays[f"{name}/"] for name in _ARRAYS},
+            objects=pd.DataFrame(group("objects/")),
+            explanations=pd.DataFrame(group("explanations/")),
+            rows=group("rows/"),
+            statistics=group("statistics/"),
+        )
+
+    def put_back(self, view: FieldOfView) -> "Patch":
         """From the box of the field of view to the whole array."""
-        on_edge = self.labels[edge_of(field.outside)]
+        on_edge = self.labels[edge_of(view.outside)]
         objects = self.objects.assign(touches_frame=np.isin(self.objects["label"], on_edge))
         return replace(
             self,
-            labels=field.put_back(self.labels),
-            pixel_probability=field.put_back(self.pixel_probability),
-            restored=field.put_back(self.restored, np.nan),
-            objects=moved(objects, field.corner),
-            explanations=moved(self.explanations, field.corner),
-            rows=self.rows | {"outline": self.rows["outline"] + field.corner.astype(np.float32)},
+            labels=view.put_back(self.labels),
+            pixel_probability=view.put_back(self.pixel_probability),
+            restored=view.put_back(self.restored, np.nan),
+            objects=moved(objects, view.corner),
+            explanations=moved(self.explanations, view.corner),
+            rows=self.rows | {"outline": self.rows["outline"] + view.corner.astype(np.float32)},
         )
 
 
@@ -104,46 +93,31 @@ def moved(table: pd.DataFrame, corner: NDArray) -> pd.DataFrame:
     return table.assign(row=table["row"] + top, column=table["column"] + left)
 
 
-def _consensus(draws: list[NDArray], outside: NDArray) -> Consensus:
-    """Of the parts of outlines that lie in the field of view."""
-    if not outside.any():
-        return consensus(draws, outside.shape, least_area=LEAST_AREA)
-    inside = (~outside).astype(np.float32)
-    outlines = np.concatenate(draws)
-    is_seen = covered_pixels(outlines, outside.shape) @ inside.ravel() >= LEAST_AREA
-    visible = np.where(is_seen[:, None, None], kept_inside(outlines, outside), np.nan)
-    ends = np.cumsum([len(draw) for draw in draws])
-    found = consensus(np.split(visible, ends[:-1]), outside.shape, least_area=LEAST_AREA)
-    cover = (found.cover @ sparse.diags_array(inside.ravel())).tocsr()
-    return replace(
-        found, outlines=outlines[found.position], cover=cover, pixel_probability=found.pixel_probability * inside
-    )
+def _columns(table: pd.DataFrame) -> dict[str, NDArray]:
+    return {str(name): np.array(x.tolist() if x.dtype.kind == "O" else x) for name, x in table.items()}
 
 
-def segment_patch(part: ImagePart, settings: ImageSettings, seed: Any, progress: Progress = silent) -> Patch:
+def segment_patch(part: ImagePart, settings: ImageSettings, seed: Seed, progress: Progress = silent) -> Patch:
     rng = np.random.default_rng(seed)
     pixels = filled(part.pixels, part.outside)
     model = settings.model
-    pixel_size = settings.pixel_size
     if model is None:
-        model, observed = infer_model(pixels, part.outside, settings.diameter, settings.sign)
+        model, observed = infer_model(pixels, part.outside, settings.diameter, settings.polarity)
     else:
-        values = without_hot_pixels(pixels) if part.probability is None else filled(part.probability, part.outside)
-        observed = zoomed((values - settings.low) / settings.span, settings.zoom)
+        observed = settings.rescaling.applied(part)
+    observation = model.observation(observed, part.outside, settings.backend)
     lengths = ChainLengths(tune=max(ChainLengths.tune, settings.draws // 2), draws=settings.draws)
-    sampler = model.sampler(settings.backend)
-    radius = model.template.radius
-    outside = resize(part.outside, observed.shape[:2], order=0)
-    sampled = sampler.run(observed, model.weighting, model.density, lengths, rng, progress, radius, outside)
+    sampled = model.sampler(settings.backend).run(observation, lengths, rng, progress)
+
+    calibration = model.calibration
     scale = np.divide(pixels.shape[:2], observed.shape[:2])
-    outlines = [(shifted(one, model.calibration.boundary_shift) + 0.5) * scale - 0.5 for one in sampled.outlines]
-    found = _consensus(outlines, part.outside)
-    evidence = resize(sampled.evidence, found.shape, order=1)
-    detections = model.calibration.detect(found, evidence, radius * scale.mean(), part.outside)
-    measured = measure_draws(
-        found, pixels, part.outside, model.calibration.boundary_error * scale.mean(), pixel_size, rng
-    )
-    objects = object_table(found, detections, measured, pixel_size)
+    outlines = [(shifted_outwards(draw, calibration.boundary_shift) + 0.5) * scale - 0.5 for draw in sampled.outlines]
+    found = consensus_in_view(outlines, part.outside)
+    log_ratio = resize(observation.log_ratio, found.shape, order=1)
+    detections = calibration.detect(Candidates(found, log_ratio, model.template.radius * scale.mean(), part.outside))
+    boundary_error = calibration.boundary_error * scale.mean()
+    measured = measure_draws(found, pixels, part.outside, boundary_error, settings.pixel_size, rng)
+    objects = object_table(found, detections, measured, part.outside, settings.pixel_size)
     if model.texture.classes > 1:
         kinds = np.concatenate(sampled.kinds)[found.position]
         objects = objects.join(class_table(found, detections, kinds, model.texture.classes))
@@ -155,17 +129,15 @@ def segment_patch(part: ImagePart, settings: ImageSettings, seed: Any, progress:
         "label": label_of[found.candidate],
         "probability": np.append(detections.probability, 0.0)[found.candidate],
     }
+    statistics = _columns(pd.DataFrame(sampled.statistics))
     return Patch(
-        detections.labels,
-        found.pixel_probability,
-        found.restore(pixels),
-        np.array(detections.count_variance),
-        found.draw,
-        objects,
-        found.explanations(detections.listed),
-        {name: np.asarray(values, np.float32) for name, values in (rows | dict(measured.items())).items()},
-        {
-            str(name): np.reshape(column.to_numpy(), (lengths.chains, -1))
-            for name, column in pd.DataFrame(sampled.statistics).items()
-        },
+        labels=detections.labels,
+        pixel_probability=found.pixel_probability,
+        restored=found.restore(pixels),
+        count_variance=np.array(detections.count_variance),
+        draw=found.draw,
+        objects=objects,
+        explanations=found.explanations(detections.listed),
+        rows={name: values.astype(np.float32) for name, values in (rows | _columns(measured)).items()},
+        statistics={name: values.reshape(-1, lengths.draws) for name, values in statistics.items()},
     )

@@ -1,31 +1,31 @@
 """`segment`: from an image to its objects, with error bars."""
 
-from collections.abc import Iterator
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
-from pmjump.applications.micrographs.field_of_view import FieldOfView
-from pmjump.applications.micrographs.intensity import as_image, channels_of, checked_map, require_zoom
-from pmjump.applications.micrographs.patch import ImagePart, ImageSettings, Patch, segment_patch
+from pmjump.applications.micrographs.field_of_view import FieldOfView, ImagePart
+from pmjump.applications.micrographs.intensity import as_image, channels_of, checked_map
+from pmjump.applications.micrographs.patch import ImageSettings, Patch, segment_patch
 from pmjump.applications.micrographs.posterior import posterior_tree
-from pmjump.applications.micrographs.sampling import ChainLengths
+from pmjump.applications.micrographs.sampling import ChainLengths, Seed
 from pmjump.applications.micrographs.survey import surveyed
 from pmjump.applications.micrographs.tiles import stitched
-from pmjump.applications.micrographs.trained import MicrographModel
-from pmjump.applications.micrographs.unlabelled import CALIBRATION
+from pmjump.applications.micrographs.trained import MicrographModel, require_map
+from pmjump.applications.micrographs.unlabelled import NUCLEI_CALIBRATION
 from pmjump.applications.running.memory import require_memory
 from pmjump.applications.running.progress import Progress, silent
 from pmjump.applications.running.workers import Workers
+from pmjump.distributions.textures import Tile
 from pmjump.io.checkpoint import Checkpoint, checkpoint_for
 from pmjump.io.formats import require_size
-from pmjump.steppers.backends import Backend
+from pmjump.steppers import Backend
 
 # With more tiles than this, only some draws are kept, since all would not fit in memory.
 _TILES_PER_THINNING = 32
@@ -91,7 +91,7 @@ def segment(
     diameter: float | None = None,
     pixel_size: float | None = None,
     draws: int = ChainLengths.draws,
-    seed: Any = 0,
+    seed: Seed = 0,
     tile: int | None = None,
     backend: Backend = "numba",
     workers: Workers | None = None,
@@ -129,13 +129,11 @@ def segment(
     for name, value in (("diameter", diameter), ("pixel_size", pixel_size), ("draws", draws), ("tile", tile)):
         if value is not None and not 0 < value < np.inf:
             raise ValueError(f"{name} must be a positive number, not {value}.")
-    if (probability is not None) != (model is not None and model.kind == "given"):
-        raise ValueError("A probability map is needed with a model whose texture is 'given', and with no other.")
+    require_map(model, probability)
     pixels, given = checked_lazily(image, probability, model, "The image")
     field = FieldOfView.of(pixels, given)
     part = ImagePart(pixels[field.box], None if given is None else given[field.box], field.outside)
     settings, tiles = surveyed(ImageSettings(model, draws, pixel_size, diameter, backend), part, tile)
-    require_zoom(settings.zoom)
     rows, columns = tiles[0].stop - tiles[0].start
     need = (_BYTES_IN_A_TILE + _BYTES_FOR_A_DRAW * draws) * float(rows * columns)
     require_memory(
@@ -145,21 +143,15 @@ def segment(
         patch = segment_patch(part.within(tiles[0].window), settings, seed, progress)
     else:
         seeds = np.random.default_rng(seed).integers(2**62, size=len(tiles))
+        arguments = repr((model and model.digest, draws, pixel_size, diameter, tile, backend))
         with TemporaryDirectory(prefix="pmjump-") as scratch:
-            arguments = repr((model and model.digest, draws, pixel_size, diameter, tile, backend))
             store = checkpoint_for(checkpoint, arguments, seeds, pixels, given) or Checkpoint(Path(scratch))
-            missing = [index for index in range(len(tiles)) if not store.holds(f"tile-{index}")]
-            tasks = ((part.within(tiles[index].window), settings, seeds[index]) for index in missing)
-            _keep(missing, (workers or Workers(1)).map(segment_patch, tasks, len(missing)), store, progress)
-            thinning = max(1, min(-(-len(tiles) // _TILES_PER_THINNING), draws // _FEWEST_KEPT))
-            if workers and len(tiles) > _TILES_PER_THINNING:
-                workers.rest()
-            patch = stitched(tiles, lambda index: Patch.of(store.load(f"tile-{index}")), part.pixels.shape, thinning)
+            patch = _segment_tiles(part, tiles, seeds, settings, workers or Workers(1), store, progress)
     patch = patch.put_back(field)
     tree = posterior_tree(patch.rows, patch.draw, patch.statistics, field.shape, pixel_size)
     if not field.is_whole and patch.objects["touches_frame"].any():
         tree.attrs["labels_on_frame"] = patch.objects.loc[patch.objects["touches_frame"], "label"].to_numpy()
-    calibration = model.calibration if model else CALIBRATION
+    calibration = model.calibration if model else NUCLEI_CALIBRATION
     interval = calibration.count_interval(
         len(patch.objects), float(patch.count_variance), tree["posterior/objects_count"].to_numpy()
     )
@@ -169,7 +161,7 @@ def segment(
 
 
 def checked_lazily(
-    image: Any, probability: Any, model: MicrographModel | None, name: str
+    image: ArrayLike, probability: ArrayLike | None, model: MicrographModel | None, name: str
 ) -> tuple[NDArray, NDArray | None]:
     """The image and any map as they are, once they have been found sound."""
     shape = np.shape(image)
@@ -182,9 +174,24 @@ def checked_lazily(
     return pixels, checked_map(probability, shape, f"The probability map of {name.replace('The image', 'the image')}")
 
 
-def _keep(indices: list[int], outcomes: Iterator[Any], store: Checkpoint, progress: Progress) -> None:
-    for done, (index, outcome) in enumerate(zip(indices, outcomes, strict=True), start=1):
+def _segment_tiles(
+    image: ImagePart,
+    tiles: list[Tile],
+    seeds: NDArray,
+    settings: ImageSettings,
+    workers: Workers,
+    store: Checkpoint,
+    progress: Progress,
+) -> Patch:
+    missing = [index for index in range(len(tiles)) if not store.holds(f"tile-{index}")]
+    tasks = ((image.within(tiles[index].window), settings, seeds[index]) for index in missing)
+    outcomes = workers.map(segment_patch, tasks, len(missing))
+    for done, (index, outcome) in enumerate(zip(missing, outcomes, strict=True), start=1):
         if isinstance(outcome, Exception):
             raise outcome
         store.save(f"tile-{index}", outcome.arrays())
-        progress(f"tile {done} of {len(indices)}", done / len(indices))
+        progress(f"tile {done} of {len(missing)}", done / len(missing))
+    thinning = max(1, min(math.ceil(len(tiles) / _TILES_PER_THINNING), settings.draws // _FEWEST_KEPT))
+    if len(tiles) > _TILES_PER_THINNING:
+        workers.rest()
+    return stitched(tiles, lambda index: Patch.from_arrays(store.load(f"tile-{index}")), image.pixels.shape, thinning)

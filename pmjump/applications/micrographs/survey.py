@@ -6,11 +6,10 @@ from itertools import product
 import numpy as np
 from scipy import ndimage
 
-from pmjump.applications.micrographs.field_of_view import filled
-from pmjump.applications.micrographs.intensity import brightness_scale, tempering
-from pmjump.applications.micrographs.patch import ImagePart, ImageSettings
-from pmjump.applications.micrographs.tiles import Tile, tiles_of
+from pmjump.applications.micrographs.field_of_view import ImagePart, filled
+from pmjump.applications.micrographs.patch import ImageSettings
 from pmjump.applications.micrographs.unlabelled import infer_model, polarity
+from pmjump.distributions.textures import Tile, even_tiles
 
 _SAMPLED_SIDE = 2048
 _PIECE = 128
@@ -20,6 +19,11 @@ _LARGEST_TILE = 2048
 # An image is left whole up to this many times a tile's area.
 _WHOLE_UP_TO = 1.6
 _LEAST_HALO = 32
+# The halo is as wide as an object whose log radius is this many standard deviations above the mean.
+_LARGEST_IN_SPREADS = 2.5
+# The busiest part is sought at this many places along each axis, on pixels this far apart.
+_PLACES = 5
+_STRIDE = 4
 
 
 def _sample(image: ImagePart) -> ImagePart:
@@ -33,10 +37,12 @@ def _sample(image: ImagePart) -> ImagePart:
 
 def _busiest_part(image: ImagePart) -> ImagePart:
     def variation(window: tuple[slice, slice]) -> float:
-        outside = image.outside[window][::4, ::4]
-        return ndimage.uniform_filter(filled(image.pixels[window][::4, ::4], outside), 2).std() * np.mean(~outside)
+        outside = image.outside[window][::_STRIDE, ::_STRIDE]
+        return ndimage.uniform_filter(filled(image.pixels[window][::_STRIDE, ::_STRIDE], outside), 2).std() * np.mean(
+            ~outside
+        )
 
-    corners = product(*(np.linspace(0, max(0, n - _TILE), 5).astype(int) for n in image.outside.shape))
+    corners = product(*(np.linspace(0, max(0, n - _TILE), _PLACES).astype(int) for n in image.outside.shape))
     return image.within(
         max((np.s_[row : row + _TILE, column : column + _TILE] for row, column in corners), key=variation)
     )
@@ -52,28 +58,19 @@ def surveyed(settings: ImageSettings, image: ImagePart, tile: int | None) -> tup
     model = settings.model
     diameter = settings.diameter
     if model is not None:
-        zoom = model.zoom * (
-            settings.pixel_size / model.pixel_size if settings.pixel_size and model.pixel_size else 1.0
-        )
-        zoom = 2 * model.template.radius / diameter if diameter else zoom
-        sample = _sample(image)
-        if sample.probability is None:
-            low, span = brightness_scale(filled(sample.pixels, sample.outside), model.least_contrast)
-        else:
-            low = np.array(0.0)
-            span = np.array(1 / tempering(filled(sample.probability, sample.outside), model.most_confidence))
-        settings = replace(settings, zoom=zoom, low=low, span=span)
+        settings = replace(settings, rescaling=model.rescaling(_sample(image), diameter, settings.pixel_size))
+        zoom = settings.rescaling.zoom
     elif tile or is_large(shape):
         part = _busiest_part(image)
         pixels = filled(part.pixels, part.outside)
         sign = polarity(pixels)
         model, observed = infer_model(pixels, part.outside, diameter, sign)
         zoom = len(observed) / len(pixels)
-        settings = replace(settings, sign=sign, diameter=diameter or 2 * model.template.radius / zoom)
+        settings = replace(settings, polarity=sign, diameter=diameter or 2 * model.template.radius / zoom)
     else:
-        return settings, tiles_of(shape, max(shape), 0)
-    largest = 2 * model.template.radius * np.exp(2.5 * model.template.radius_spread)
+        return settings, even_tiles(shape, shape)
+    largest = 2 * model.template.radius * np.exp(_LARGEST_IN_SPREADS * model.template.radius_spread)
     halo = int(min(_LARGEST_TILE / 4, max(_LEAST_HALO, largest) / zoom))
     side = tile or int(np.clip(_TILE / zoom, _LEAST_HALO, _LARGEST_TILE))
     is_whole = not tile and shape[0] * shape[1] <= _WHOLE_UP_TO * side**2
-    return settings, tiles_of(shape, max(shape) if is_whole else side, halo)
+    return settings, even_tiles(shape, shape if is_whole else side, halo)

@@ -1,86 +1,68 @@
-"""Overlapping tiles of a large image, and one result from theirs.
+"""One result from those of a large image's overlapping tiles.
 
 The cores of the tiles cover the image once. Each object is taken whole from one tile: that in whose core it lies
 deepest, or failing that, any that saw all of it. A second view of an object that is already taken is dropped.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import pairwise, product
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from pmjump.analysis import MOST_COVERED
 from pmjump.applications.micrographs.patch import Patch, moved
+from pmjump.distributions.textures import Tile
 
-_MOST_COVERED = 0.4
-
-
-@dataclass(frozen=True)
-class Tile:
-    """Corners as (row, column): the core runs from `low` to `high`, and the tile from `start` to `stop`."""
-
-    start: NDArray
-    low: NDArray
-    high: NDArray
-    stop: NDArray
-    halo: int
-
-    @property
-    def window(self) -> tuple[slice, ...]:
-        return tuple(map(slice, self.start, self.stop))
-
-    def depth(self, places: NDArray) -> NDArray:
-        """How far inside the core these places of the tile lie; negative outside. The image's frame is no limit."""
-        low = np.where(self.start < self.low, self.low, -np.inf)
-        high = np.where(self.high < self.stop, self.high, np.inf)
-        return np.minimum(places + self.start + 0.5 - low, high - 0.5 - 1e-9 - places - self.start).min(axis=-1)
+# A tile's view of an object that it cuts ranks this many halos lower, and so below every whole view.
+_CUT_PENALTY = 4
 
 
-def tiles_of(shape: tuple[int, ...], side: int, halo: int) -> list[Tile]:
-    cuts = [np.linspace(0, length, -(-length // side) + 1).round().astype(int) for length in shape[:2]]
-    corners = (np.transpose(spans) for spans in product(*map(pairwise, cuts)))
-    return [
-        Tile(np.maximum(low - halo, 0), low, high, np.minimum(high + halo, shape[:2]), halo) for low, high in corners
-    ]
+class _Offer(NamedTuple):
+    """A tile's view of an object, with its box in the image and its pixels there."""
+
+    priority: float
+    probability: float
+    tile: int
+    label: int
+    box: tuple[slice, ...]
+    inside: NDArray
 
 
-def _offers(
-    tile: Tile, patch: Patch, shape: tuple[int, ...]
-) -> Iterator[tuple[float, int, tuple[slice, ...], NDArray]]:
-    """Each object that a tile may supply: its priority, its label, its box in the image, and its pixels there."""
+def _offers(index: int, tile: Tile, patch: Patch, shape: tuple[int, ...]) -> Iterator[_Offer]:
     depths = tile.depth(patch.objects[["row", "column"]].to_numpy())
-    for label, (box, depth) in enumerate(zip(ndimage.find_objects(patch.labels), depths, strict=True), start=1):
-        low, high = (tile.start + [getattr(side, end) for side in box] for end in ("start", "stop"))
+    objects = zip(ndimage.find_objects(patch.labels), depths, patch.objects["probability"], strict=True)
+    for label, (box, depth, probability) in enumerate(objects, start=1):
+        low = tile.start + [side.start for side in box]
+        high = tile.start + [side.stop for side in box]
         is_cut = (((low == tile.start) & (low > 0)) | ((high == tile.stop) & (high < shape[:2]))).any()
         if depth >= (0 if is_cut else -tile.halo / 2):
-            priority = min(depth, tile.halo) - 4 * tile.halo * is_cut
-            yield priority, label, tuple(map(slice, low, high)), patch.labels[box] == label
+            priority = min(depth, tile.halo) - (_CUT_PENALTY * tile.halo if is_cut else 0)
+            yield _Offer(priority, probability, index, label, tuple(map(slice, low, high)), patch.labels[box] == label)
 
 
 def _labelling(
     tiles: Sequence[Tile], load: Callable[[int], Patch], shape: tuple[int, ...]
 ) -> tuple[NDArray, list[NDArray]]:
     """The image's labels, likeliest object first; and for each tile, its own labels' new numbers, or -1."""
-    offers = []
+    offers = list[_Offer]()
     numbers = []
     for index, tile in enumerate(tiles):
         patch = load(index)
         numbers.append(np.append(0, np.full(len(patch.objects), -1)))
-        offers += [
-            (*offer, index, patch.objects["probability"].iloc[offer[1] - 1]) for offer in _offers(tile, patch, shape)
-        ]
+        offers += _offers(index, tile, patch, shape)
     labels = np.zeros(shape[:2], np.int32)
     taken = []
-    for _, label, box, inside, index, probability in sorted(offers, key=lambda offer: -offer[0]):
-        free = inside & (labels[box] == 0)
-        if free.sum() > (1 - _MOST_COVERED) * inside.sum():
-            taken.append((probability, index, label, box, free))
-            labels[box][free] = 1
-    for number, (_, index, label, box, free) in enumerate(sorted(taken, key=lambda one: -one[0]), start=1):
-        labels[box][free] = numbers[index][label] = number
+    for offer in sorted(offers, key=lambda offer: -offer.priority):
+        free = offer.inside & (labels[offer.box] == 0)
+        if free.sum() > (1 - MOST_COVERED) * offer.inside.sum():
+            taken.append(offer._replace(inside=free))
+            labels[offer.box][free] = 1
+    for number, offer in enumerate(sorted(taken, key=lambda offer: -offer.probability), start=1):
+        labels[offer.box][offer.inside] = number
+        numbers[offer.tile][offer.label] = number
     return labels, numbers
 
 
@@ -115,9 +97,8 @@ def stitched(tiles: Sequence[Tile], load: Callable[[int], Patch], shape: tuple[i
     variance = 0.0
     for index, (tile, number) in enumerate(zip(tiles, numbers, strict=True)):
         patch = load(index)
-        core = tuple(map(slice, tile.low - tile.start, tile.high - tile.start))
         for name, image in images.items():
-            image[tile.window][core] = getattr(patch, name)[core]
+            image[tile.window][tile.core] = getattr(patch, name)[tile.core]
         objects.append(moved(patch.objects, tile.start).assign(label=number[1:])[number[1:] > 0])
         clusters = _explanations(tile, patch, number)
         explanations.append(clusters.assign(cluster=clusters["cluster"] * len(tiles) + index))
@@ -125,7 +106,7 @@ def stitched(tiles: Sequence[Tile], load: Callable[[int], Patch], shape: tuple[i
         outlines.append(_outlines(tile, patch, number, thinning))
         statistics.append({name: values[:, ::thinning] for name, values in patch.statistics.items()})
     table = pd.concat(objects).sort_values("label", ignore_index=True)
-    (rows, draws) = zip(*outlines, strict=True)
+    rows, draws = zip(*outlines, strict=True)
     doubts = pd.concat(explanations, ignore_index=True)
     doubts["cluster"] = pd.factorize(doubts["cluster"])[0] + 1
     return Patch(

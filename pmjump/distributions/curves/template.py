@@ -120,7 +120,7 @@ class Template(Shapes):
         With `mirror`, an outline and its mirror image are equally likely (Kent's symmetry).
         """
         _require_vertices(vertices)
-        points = np.array([traced(outline, vertices) for outline in outlines]).reshape(-1, vertices, 2)
+        points = np.array([resampled_outline(outline, vertices) for outline in outlines]).reshape(-1, vertices, 2)
         if len(points) < 2:
             raise ValueError(f"A template needs at least 2 outlines to be estimated, but got {len(points)}.")
         coefficients = fourier_coefficients(points)
@@ -178,7 +178,7 @@ def _require_vertices(vertices: int) -> None:
         raise ValueError(f"vertices must be an even number from 8 to 512, not {vertices}.")
 
 
-def traced(outline: ArrayLike, vertices: int) -> NDArray:
+def resampled_outline(outline: ArrayLike, vertices: int) -> NDArray:
     """A tracing, oriented positively and resampled at equal arc lengths."""
     points = np.asarray(outline, dtype=float)
     if points.ndim != 2 or points.shape[1] != 2 or not np.isfinite(points).all() or not outline_area(points):

@@ -1,5 +1,24 @@
 """Textures, and the likelihood of an image given a scene of regions."""
 
-from pmjump.distributions.textures.log_ratios import require_image
+from pmjump.distributions.textures.log_ratios import (
+    Remembered as CachedTexture,
+    between_objects,
+    log_ratios as smoothed_log_ratios,
+    require_image,
+    with_gaps,
+)
+from pmjump.distributions.textures.network import DEFAULT_STEPS, RIM, NetworkTraining
+from pmjump.distributions.textures.tiles import Tile, even_tiles
 
-__all__ = ["require_image"]
+__all__ = [
+    "DEFAULT_STEPS",
+    "RIM",
+    "CachedTexture",
+    "NetworkTraining",
+    "Tile",
+    "between_objects",
+    "even_tiles",
+    "require_image",
+    "smoothed_log_ratios",
+    "with_gaps",
+]

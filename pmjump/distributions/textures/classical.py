@@ -11,6 +11,10 @@ from scipy import ndimage, optimize, special
 
 _MOST_PIXELS = 60_000
 _LEAST_PIXELS = 50
+# A histogram is mixed with this share of a flat one, so that no level is impossible.
+_FLAT_SHARE = 0.01
+# Neighbours lie within this many rows and columns.
+_REACH = 3
 
 
 class Texture(ABC):
@@ -91,7 +95,7 @@ class IndependentTexture(Texture):
         """From images and their labels, which are 0 outside objects and negative where unknown."""
         edges = _level_edges(images, labels, levels)
         counts = np.array([np.bincount(_levels(x, edges), minlength=len(edges) - 1) for x in _examples(images, labels)])
-        shares = counts / counts.sum(axis=1, keepdims=True) + 0.01 / levels
+        shares = counts / counts.sum(axis=1, keepdims=True) + _FLAT_SHARE / levels
         return cls(edges, shares / shares.sum(axis=1, keepdims=True))
 
     def log_densities(self, image: NDArray) -> NDArray:
@@ -109,7 +113,7 @@ _GIBBS_SWEEPS = 30
 
 def _ring_counts(levels: NDArray, size: int, rings: int) -> NDArray:
     """A one, then how often each level occurs in each ring around each pixel."""
-    distances = (np.mgrid[-3:4, -3:4] ** 2).sum(axis=0)
+    distances = (np.mgrid[-_REACH : _REACH + 1, -_REACH : _REACH + 1] ** 2).sum(axis=0)
     indicators = (levels[..., None] == np.arange(size)).astype(np.uint8)
     counts = [ndimage.correlate(indicators, (distances == ring)[..., None], mode="mirror") for ring in _RINGS[:rings]]
     return np.concatenate([np.ones((*levels.shape, 1), np.uint8), *counts], axis=-1)
@@ -170,11 +174,15 @@ class PseudolikelihoodTexture(Texture):
                 _fit_potentials(x[:, 0], x[:, 1 : 2 + rings * size].astype(float), size, start)
                 for x, start in zip(regions, best, strict=True)
             ]
+            potentials, log_likelihoods = zip(*fits, strict=True)
             parameters = size - 1 + rings * size * (size - 1) // 2
-            length = sum(_description_length(fit[1], parameters, len(x)) for fit, x in zip(fits, regions, strict=True))
+            length = sum(
+                _description_length(log_likelihood, parameters, len(x))
+                for log_likelihood, x in zip(log_likelihoods, regions, strict=True)
+            )
             if length >= shortest:
                 break
-            best = [fit[0] for fit in fits]
+            best = list(potentials)
             shortest = length
         return cls(edges, np.array([_potentials(free, size) for free in best]))
 
@@ -201,16 +209,16 @@ class PseudolikelihoodTexture(Texture):
 
 # Pixels that come earlier in reading order, nearest first, and how many make each neighbourhood.
 _EARLIER = sorted(
-    ((row, column) for row in range(-3, 1) for column in range(-3, 4) if (row, column) < (0, 0)),
-    key=lambda offset: offset[0] ** 2 + offset[1] ** 2,
+    ((row, column) for row in range(-_REACH, 1) for column in range(-_REACH, _REACH + 1) if (row, column) < (0, 0)),
+    key=lambda offset: np.dot(offset, offset),
 )
 _ORDERS = (0, 2, 4, 6, 10, 12, 14, 18)
 
 
 def _with_earlier(image: NDArray, order: int) -> NDArray:
-    padded = np.pad(image, 3, mode="reflect")
-    (rows, columns) = image.shape
-    return np.dstack([image, *(padded[3 + r : 3 + r + rows, 3 + c : 3 + c + columns] for r, c in _EARLIER[:order])])
+    padded = np.pad(image, _REACH, mode="reflect")
+    rows, columns = image.shape
+    return np.dstack([image, *(padded[_REACH + r :, _REACH + c :][:rows, :columns] for r, c in _EARLIER[:order])])
 
 
 @dataclass(frozen=True, eq=False)
@@ -234,7 +242,7 @@ class GaussianTexture(Texture):
         """By least squares, with the neighbourhood chosen by minimum description length."""
         regions = _examples([_with_earlier(image.astype(np.float32), _ORDERS[-1]) for image in images], labels)
         means = np.array([x[:, 0].mean(dtype=float) for x in regions])
-        candidates = []
+        by_length = dict[float, Self]()
         least = 1e-3 * max(float(np.concatenate(regions)[:, 0].std()), 1e-12)
         for order in _ORDERS:
             weights = []
@@ -244,8 +252,8 @@ class GaussianTexture(Texture):
                 weights.append(np.linalg.lstsq(centred[:, 1:], centred[:, 0])[0])
                 deviations.append(max(np.std(centred[:, 0] - centred[:, 1:] @ weights[-1]), least))
                 length += _description_length(-len(centred) * np.log(deviations[-1]), order, len(centred))
-            candidates.append((length, cls(means, np.array(deviations), np.array(weights))))
-        return min(candidates, key=lambda candidate: candidate[0])[1]
+            by_length.setdefault(length, cls(means, np.array(deviations), np.array(weights)))
+        return by_length[min(by_length)]
 
     def log_densities(self, image: NDArray) -> NDArray:
         pixels = _with_earlier(image, np.shape(self.weights)[1])
@@ -261,19 +269,21 @@ class GaussianTexture(Texture):
         weights = np.asarray(self.weights)
         means = np.take(self.means, regions)
         noise = np.take(self.deviations, regions) * rng.normal(size=inside.shape)
-        image = np.pad(means, 3, mode="edge")
-        offsets = np.reshape(_EARLIER[: weights.shape[1]], (-1, 2)).astype(int)
-        # Along this slanted front, every pixel's earlier neighbours are done.
-        for front in range(4 * inside.shape[0] + inside.shape[1]):
-            rows = np.arange(max(0, -((inside.shape[1] - 1 - front) // 4)), min(front // 4 + 1, inside.shape[0]))
-            at = rows, front - 4 * rows
-            earlier = image[at[0][:, None] + 3 + offsets[:, 0], at[1][:, None] + 3 + offsets[:, 1]]
-            predicted = ((earlier - means[at][:, None]) * weights[regions[at]]).sum(axis=1)
-            image[at[0] + 3, at[1] + 3] = means[at] + predicted + noise[at]
-        return image[3:-3, 3:-3]
+        image = np.pad(means, _REACH, mode="edge")
+        downs, acrosses = np.reshape(_EARLIER[: weights.shape[1]], (-1, 2)).astype(int).T
+        height, width = inside.shape
+        # Along a front of this slant, every pixel's earlier neighbours are done.
+        slant = _REACH + 1
+        for front in range(slant * height + width):
+            rows = np.arange(max(0, -((width - 1 - front) // slant)), min(front // slant + 1, height))
+            columns = front - slant * rows
+            earlier = image[rows[:, None] + _REACH + downs, columns[:, None] + _REACH + acrosses]
+            predicted = ((earlier - means[rows, columns, None]) * weights[regions[rows, columns]]).sum(axis=1)
+            image[rows + _REACH, columns + _REACH] = means[rows, columns] + predicted + noise[rows, columns]
+        return image[_REACH:-_REACH, _REACH:-_REACH]
 
 
-def require_probabilities(values: NDArray, name: str) -> None:
+def _require_probabilities(values: NDArray, name: str) -> None:
     if values.min() < 0 or values.max() > 1:
         raise ValueError(
             f"{name} must lie in [0, 1], but spans {values.min():g} to {values.max():g}. Divide it by its full scale."
@@ -284,14 +294,14 @@ def require_probabilities(values: NDArray, name: str) -> None:
 class GivenTexture(Texture):
     """Another tool's map of the probability p of being inside, observed in place of the image.
 
-    It has density 2p inside and 2(1 - p) outside, so a pixel's evidence is its log odds. `floor` keeps p
+    It has density 2p inside and 2(1 - p) outside, so a pixel's log likelihood ratio is its log odds. `floor` keeps p
     away from 0 and 1.
     """
 
     floor: float = 0.01
 
     def log_densities(self, image: NDArray) -> NDArray:
-        require_probabilities(image, "The probability map")
+        _require_probabilities(image, "The probability map")
         probability = self.floor + (1 - 2 * self.floor) * image
         return np.log(2 * np.array([1 - probability, probability]))
 

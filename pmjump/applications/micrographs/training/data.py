@@ -1,9 +1,8 @@
 """Labelled images, checked, brought to one scale and cut into tiles."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import pairwise, product
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,12 +10,15 @@ from skimage.measure import label as connected_pieces
 
 from pmjump.applications.micrographs import intensity
 from pmjump.applications.micrographs.field_of_view import FieldOfView, edge_of
+from pmjump.distributions.textures import even_tiles
 
 # Objects are rescaled to a median radius in this range, which the textures' reach suits.
 _RADII = (4.0, 16.0)
 _LARGEST_TILE = 512
+_LEAST_TILE = 16
 _LEAST_OBJECTS = 3
 _MOST_CLASSES = 32
+# A label that covers more of the frame than this is a background.
 _MOST_OF_FRAME = 0.6
 
 
@@ -31,25 +33,34 @@ class LabelledImage:
     def count(self) -> int:
         return int(self.labels.max(initial=0))
 
-    def cut(self, rows: int, columns: int) -> list["LabelledImage"]:
-        edges = (
-            np.linspace(0, n, parts + 1).astype(int)
-            for n, parts in zip(self.labels.shape, (rows, columns), strict=True)
-        )
-        boxes = product(*([slice(*ends) for ends in pairwise(along)] for along in edges))
+    def cut(self, sides: int | Sequence[int]) -> list["LabelledImage"]:
+        """Equal parts with at most these sides, but for those that are wholly unlabelled."""
+        boxes = (tile.window for tile in even_tiles(self.labels.shape, sides))
         return [
             LabelledImage(self.pixels[box], _numbered(self.labels[box]), self.classes[box], self.outside[box])
             for box in boxes
             if self.labels[box].max() >= 0
         ]
 
+    def quartered(self) -> list["LabelledImage"]:
+        return self.cut([math.ceil(side / 2) if side >= 2 * _LEAST_TILE else side for side in self.labels.shape])
+
+    def zoomed(self, zoom: float) -> "LabelledImage":
+        labels, classes, outside = (
+            intensity.zoomed(numbers, zoom, is_labels=True) for numbers in (self.labels, self.classes, self.outside)
+        )
+        return LabelledImage(intensity.zoomed(self.pixels, zoom), _numbered(labels), classes, outside)
+
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """`scaling` holds the fields of `MicrographModel` that bring another image to the tiles' scale."""
+    """The images at one brightness and scale. The other fields, as in `MicrographModel`, bring another image to it."""
 
     images: list[LabelledImage]
-    scaling: dict[str, Any]
+    least_contrast: NDArray | float
+    most_confidence: float
+    zoom: float
+    pixel_size: float | None
 
     @classmethod
     def prepare(
@@ -68,33 +79,22 @@ class TrainingSet:
             kinds = None if classes is None else classes[index]
             whole = intensity.checked(given, channels, name)
             seen.append(_field_of_view(whole, labels[index], probability, kinds, name))
-        pixels = [image.pixels for image in seen]
-        numbered = [image.labels for image in seen]
-        scaling: dict[str, Any] = {}
+        least_contrast: NDArray | float = 0.0
+        most_confidence = 1.0
         if probabilities is None:
-            with_objects = [x for x, one in zip(pixels, numbered, strict=True) if one.max() > 0]
-            scaling["least_contrast"] = intensity.least_contrast(with_objects or pixels)
-            pixels = [intensity.normalised(x, scaling["least_contrast"]) for x in pixels]
+            with_objects = [image for image in seen if image.count] or seen
+            least_contrast = intensity.least_contrast([image.pixels for image in with_objects])
+            seen = [replace(image, pixels=intensity.normalised(image.pixels, least_contrast)) for image in seen]
         else:
-            scaling["most_confidence"] = float(np.median([intensity.confidence(one) for one in pixels]))
-            pixels = [intensity.tempered_map(one, scaling["most_confidence"]) for one in pixels]
+            most_confidence = float(np.median([intensity.confidence(image.pixels) for image in seen]))
+            seen = [replace(image, pixels=intensity.tempered_map(image.pixels, most_confidence)) for image in seen]
 
         known = [size for size in pixel_sizes if size]
-        scaling["pixel_size"] = float(np.median(known)) if known else None
-        zooms = [size / scaling["pixel_size"] if size else 1.0 for size in pixel_sizes]
-        areas = np.concatenate([z**2 * np.bincount(x[x > 0])[1:] for z, x in zip(zooms, numbered, strict=True)])
-        if len(areas) < _LEAST_OBJECTS:
-            raise ValueError(f"The labels hold {len(areas)} objects, and training needs {_LEAST_OBJECTS}. Label more.")
-        radius = np.sqrt(np.median(areas) / np.pi)
-        zoom = scaling["zoom"] = float(np.clip(radius, *_RADII) / radius)
-        scaled = []
-        for x, image, own in zip(pixels, seen, zooms, strict=True):
-            one, kind, outside = (
-                intensity.zoomed(numbers, zoom * own, is_labels=True)
-                for numbers in (image.labels, image.classes, image.outside)
-            )
-            scaled.append(LabelledImage(intensity.zoomed(x, zoom * own), _numbered(one), kind, outside))
-        return cls(scaled, scaling)
+        pixel_size = float(np.median(known)) if known else None
+        own_zooms = [size / pixel_size if size and pixel_size else 1.0 for size in pixel_sizes]
+        zoom = _common_zoom(seen, own_zooms)
+        scaled = [image.zoomed(zoom * own) for image, own in zip(seen, own_zooms, strict=True)]
+        return cls(scaled, least_contrast, most_confidence, zoom, pixel_size)
 
     @property
     def density(self) -> float:
@@ -106,10 +106,19 @@ class TrainingSet:
 
     def tiles(self, least: int) -> list[LabelledImage]:
         """Parts of moderate size, and quarters of those if there would be fewer than `least`."""
-        tiles = [tile for x in self.images for tile in x.cut(*(-(-n // _LARGEST_TILE) for n in x.labels.shape))]
-        if len(tiles) >= least:
-            return tiles
-        return [part for tile in tiles for part in tile.cut(*(1 + (n >= 32) for n in tile.labels.shape))]
+        tiles = [tile for image in self.images for tile in image.cut(_LARGEST_TILE)]
+        return tiles if len(tiles) >= least else [part for tile in tiles for part in tile.quartered()]
+
+
+def _common_zoom(images: Sequence[LabelledImage], own_zooms: Sequence[float]) -> float:
+    """What brings the median radius into range, once each image's own zoom has brought it to the same pixel size."""
+    areas = np.concatenate(
+        [own**2 * np.bincount(image.labels[image.labels > 0])[1:] for image, own in zip(images, own_zooms, strict=True)]
+    )
+    if len(areas) < _LEAST_OBJECTS:
+        raise ValueError(f"The labels hold {len(areas)} objects, and training needs {_LEAST_OBJECTS}. Label more.")
+    radius = np.sqrt(np.median(areas) / np.pi)
+    return float(np.clip(radius, *_RADII) / radius)
 
 
 def _field_of_view(

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from numpy.typing import NDArray
 
+import pmjump as pj
 from pmjump.applications.running.progress import Progress
-from pmjump.distributions.textures.network import NetworkTexture, NetworkTraining
+from pmjump.distributions.textures import NetworkTraining
 from pmjump.io.checkpoint import Checkpoint
 
 _SECONDS_BETWEEN_SAVES = 5.0
@@ -21,7 +22,7 @@ class ResumableTraining:
 
     def until(
         self, step: int, images: Sequence[NDArray], labels: Sequence[NDArray], classes: Sequence[NDArray] | None = None
-    ) -> NetworkTexture:
+    ) -> pj.NetworkTexture:
         """The network once it has taken this many steps in all, the latest of them on these images."""
         training = self.training
         store = self.store

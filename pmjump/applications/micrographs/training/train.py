@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 import pmjump as pj
 from pmjump.applications.micrographs.field_of_view import edge_of
@@ -17,19 +16,24 @@ from pmjump.applications.micrographs.training.data import LabelledImage, Trainin
 from pmjump.applications.micrographs.training.network import ResumableTraining
 from pmjump.applications.micrographs.training.temperature import WeightSearch
 from pmjump.applications.running.progress import Progress, silent
-from pmjump.distributions.curves.template import trace_labels
-from pmjump.distributions.textures.network import DEFAULT_STEPS, NetworkTraining
+from pmjump.distributions.curves import trace_labels
+from pmjump.distributions.textures import DEFAULT_STEPS, NetworkTraining
 from pmjump.io.checkpoint import checkpoint_for
 
+# These were chosen by hand.
 _HELD_BACK = 0.3
+_LEAST_TILES = 4
 # The share of its steps that the network takes before it sees the held-back tiles.
 _STEPS_WITHOUT = 0.6
-# WeightSearch stops taking tiles at either of these, which bounds its time.
+# The search for the temperature stops taking tiles at either of these, which bounds its time.
 _MOST_PIXELS = 2_000_000
 _MOST_OBJECTS = 500
 _MAP_FLOOR = 0.05
 # Long outlines get more vertices, about one in this many pixels.
-_ARC_LENGTH = 5.0
+_PIXELS_PER_VERTEX = 5.0
+_LONG_QUANTILE = 0.9
+_VERTICES = (32, 128)
+_VERTICES_STEP = 16
 
 
 def train(
@@ -51,7 +55,7 @@ def train(
     Parameters
     ----------
     images
-        Each (rows, columns), or for a network also (rows, columns, channels).
+        Each (rows, columns), or for a network also (rows, columns, channels). Padding and NaN are left out.
     labels
         For each image: 0 on background, a number of its own on each object, and -1 where it is not labelled.
     texture
@@ -81,44 +85,72 @@ def train(
     data = TrainingSet.prepare(images, labels, probabilities, None if classes is None else list(classes), sizes, names)
     rng = np.random.default_rng(seed)
     template = _template(data)
-    tiles = data.tiles(least=4)
-    # Tiles with objects come first, since only those can be weighed.
+    tiles = data.tiles(least=_LEAST_TILES)
+    # Tiles with objects come first, since only those say what the temperature should be.
     tiles = sorted((tiles[index] for index in rng.permutation(len(tiles))), key=lambda tile: tile.count == 0)
+    # The temperature and the error bars are fitted with `pilot`, which has not seen the held-back tiles.
+    pilot: pj.Texture
+    fitted: pj.Texture
     if texture == "network":
         held_back = _within_budget(tiles[: max(1, round(_HELD_BACK * len(tiles)))])
-        inputs = (array for image in data.images for array in vars(image).values())
-        training = NetworkTraining(channels_of(images[0]), steps, seed, data.classes)
-        resumable = ResumableTraining(training, checkpoint_for(checkpoint, steps, seed, *inputs), progress)
-        weighed: pj.Texture = resumable.until(
-            round(_STEPS_WITHOUT * steps), *_columns(tiles[len(held_back) :] or tiles)
+        inputs = (array for image in data.images for array in (image.pixels, image.labels, image.classes))
+        store = checkpoint_for(checkpoint, steps, seed, *inputs)
+        training = ResumableTraining(
+            NetworkTraining(channels_of(images[0]), steps, seed, data.classes), store, progress
         )
-        fitted: pj.Texture = resumable.until(steps, *_columns(data.images))
+        pilot = training.until(round(_STEPS_WITHOUT * steps), *_columns(tiles[len(held_back) :] or tiles))
+        fitted = training.until(steps, *_columns(data.images))
     else:
         # These textures have too few parameters to remember an image, so nothing need be held back.
         held_back = _within_budget(tiles)
-        fitted = (
-            pj.GivenTexture(_MAP_FLOOR) if texture == "given" else TEXTURES[texture].fit(*_columns(data.images)[:2])
-        )
-        weighed = fitted
-    weighting, calibration = WeightSearch(SceneSampler(weighed, template), held_back, data.density, rng, progress).fit()
+        fitted = _classical_texture(texture, data)
+        pilot = fitted
+    weights, calibration = WeightSearch(SceneSampler(pilot, template), held_back, data.density, rng, progress).fit()
     if others := _within_budget(tiles[len(held_back) :]):
         # Where an edge is drawn differs from image to image, so the few held back would be a poor guide.
-        shift = WeightSearch(SceneSampler(fitted, template), others, data.density, rng, progress).boundary_shift(
-            weighting
-        )
-        shift = np.average([calibration.boundary_shift, shift], weights=[len(held_back), len(others)])
+        search = WeightSearch(SceneSampler(fitted, template), others, data.density, rng, progress)
+        shifts = [calibration.boundary_shift, search.boundary_shift(weights)]
+        shift = np.average(shifts, weights=[len(held_back), len(others)])
         calibration = replace(calibration, boundary_shift=float(shift))
-    settings = training_settings(len(images), seed, steps if texture == "network" else None)
-    return MicrographModel(fitted, template, weighting, data.density, calibration, settings=settings, **data.scaling)
+    return MicrographModel(
+        fitted,
+        template,
+        weights,
+        data.density,
+        calibration,
+        least_contrast=data.least_contrast,
+        most_confidence=data.most_confidence,
+        zoom=data.zoom,
+        pixel_size=data.pixel_size,
+        settings=training_settings(len(images), seed, steps if texture == "network" else None),
+    )
 
 
-def _require_arguments(images: Any, labels: Any, texture: str, probabilities: Any, steps: int) -> None:
+def _classical_texture(kind: TextureKind, data: TrainingSet) -> pj.Texture:
+    pixels, labels, _ = _columns(data.images)
+    match kind:
+        case "independent":
+            return pj.IndependentTexture.fit(pixels, labels)
+        case "pseudolikelihood":
+            return pj.PseudolikelihoodTexture.fit(pixels, labels)
+        case "gaussian":
+            return pj.GaussianTexture.fit(pixels, labels)
+    return pj.GivenTexture(_MAP_FLOOR)
+
+
+def _require_arguments(
+    images: Sequence[ArrayLike],
+    labels: Sequence[ArrayLike],
+    texture: str,
+    probabilities: Sequence[ArrayLike] | None,
+    steps: int,
+) -> None:
     if texture not in TEXTURES:
         raise ValueError(f"texture must be one of {list(TEXTURES)}, not {texture!r}.")
     if not len(images) or np.ndim(images[0]) < 2 or len(labels) != len(images):
         raise ValueError("Give a list of images and an equally long list of label images, even for one image.")
     if (probabilities is not None) != (texture == "given") or (
-        texture == "given" and len(probabilities) != len(images)
+        probabilities is not None and len(probabilities) != len(images)
     ):
         raise ValueError("The texture 'given' needs a probability map for each image, and no other texture takes any.")
     if texture not in ("network", "given") and channels_of(images[0]) > 1:
@@ -136,12 +168,14 @@ def _template(data: TrainingSet) -> pj.Template:
         raise ValueError(
             "Fewer than 2 labelled objects are clear of the frame, so shapes cannot be learned. Label more."
         )
-    longest = np.quantile([np.linalg.norm(np.diff(outline, axis=0), axis=1).sum() for outline in outlines], 0.9)
-    vertices = int(np.clip(16 * round(longest / _ARC_LENGTH / 16), 32, 128))
+    longest = np.quantile(
+        [np.linalg.norm(np.diff(outline, axis=0), axis=1).sum() for outline in outlines], _LONG_QUANTILE
+    )
+    vertices = int(np.clip(_VERTICES_STEP * round(longest / _PIXELS_PER_VERTEX / _VERTICES_STEP), *_VERTICES))
     return pj.Template.from_outlines(outlines, vertices=vertices, mirror=True)
 
 
-def _columns(tiles: Sequence[LabelledImage]) -> tuple[list[Any], list[Any], list[Any]]:
+def _columns(tiles: Sequence[LabelledImage]) -> tuple[list[NDArray], list[NDArray], list[NDArray]]:
     return [tile.pixels for tile in tiles], [tile.labels for tile in tiles], [tile.classes for tile in tiles]
 
 

@@ -321,7 +321,7 @@ def inset(outline: TensorVariable, share: TensorLike) -> TensorVariable:
     return (ahead + outline + behind) / 3 + scales * pt.stack([chords[:, 1], -chords[:, 0]], axis=1)
 
 
-def shifted(outlines: NDArray, distances: NDArray | float) -> NDArray:
+def shifted_outwards(outlines: NDArray, distances: NDArray | float) -> NDArray:
     """Each outline moved outwards along its normals, or inwards by at most half of its radius."""
     radii = np.linalg.norm(outlines - outlines.mean(axis=1, keepdims=True), axis=-1).mean(axis=1)
     chords = np.roll(outlines, -1, axis=1) - np.roll(outlines, 1, axis=1)
