@@ -32,7 +32,7 @@ TEXTURES: dict[TextureKind, type[pj.Texture]] = {
 }
 _NUMBERS = ("density", "most_confidence", "zoom", "pixel_size")
 # Fields that a model file holds under another name.
-_STORED_NAMES = {"merge_penalty": "gulf", "gap_reach": "gulf_reach", "coefficients": "weights"}
+_STORED_NAMES = {"merge_penalty": "gulf", "gap_reach": "gulf_reach"}
 _FIELD_NAMES = {stored: name for name, stored in _STORED_NAMES.items()}
 
 
@@ -169,12 +169,13 @@ class MicrographModel:
         write_archive(Path(path), header | {"settings": self.settings}, arrays)
 
     def _stored(self) -> tuple[dict[str, object], dict[str, ArrayLike]]:
-        calibration = asdict(self.calibration) | {"coefficients": list(self.calibration.coefficients)}
+        calibration = asdict(self.calibration)
+        calibration = {"weights": list(calibration.pop("coefficients")), **calibration}
         header = {
             "kind": self.kind,
             **{name: getattr(self, name) for name in _NUMBERS},
             "weighting": _renamed(asdict(self.weighting), _STORED_NAMES),
-            "calibration": _renamed(calibration, _STORED_NAMES),
+            "calibration": calibration,
         }
         parts = {"texture": _renamed(_fields(self.texture), _STORED_NAMES), "template": _fields(self.template)}
         return header, _flat(parts | {"least_contrast": self.least_contrast})
@@ -186,12 +187,12 @@ class MicrographModel:
         if header["kind"] not in TEXTURES:
             raise ValueError(f"{path} is a model of {header['kind']}, for pmjump trace.")
         parts = _nested(arrays)
-        calibration = _renamed(header["calibration"], _FIELD_NAMES)
+        calibration = header["calibration"]
         return cls(
             TEXTURES[header["kind"]](**_renamed(parts["texture"], _FIELD_NAMES)),
             pj.Template(**parts["template"]),
             LikelihoodWeights(**_renamed(header["weighting"], _FIELD_NAMES)),
-            calibration=DetectionCalibration(Coefficients(*calibration.pop("coefficients")), **calibration),
+            calibration=DetectionCalibration(Coefficients(*calibration.pop("weights")), **calibration),
             least_contrast=parts["least_contrast"],
             settings=header.get("settings", {}),
             **{name: header[name] for name in _NUMBERS},
