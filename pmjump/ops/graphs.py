@@ -7,6 +7,7 @@ import numpy as np
 import pytensor
 from numpy.typing import ArrayLike, NDArray
 from pytensor.compile.mode import Mode
+from pytensor.graph import Op
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.replace import graph_replace, vectorize_graph
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
@@ -20,6 +21,10 @@ INTERPRETED = Mode(
     RewriteDatabaseQuery(include=["inline_ofg_expansion", "py_only"]),
 )
 _LARGEST_LITERAL = 4
+
+
+class Annotation(Op):
+    """The identity on its first input. The others are notes for whoever reads the graph, and are never compiled."""
 
 
 def evaluate(outputs: Sequence[Variable]) -> list[NDArray]:

@@ -10,12 +10,12 @@ from typing import ClassVar
 from numpy.typing import NDArray
 from pytensor.compile import optdb
 from pytensor.gradient import disconnected_type
-from pytensor.graph import Apply, FunctionGraph, Op
+from pytensor.graph import Apply, FunctionGraph
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import _vectorize_node
 from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 
-from pmjump.ops.graphs import Formula
+from pmjump.ops.graphs import Annotation, Formula
 
 _OBJECTS = 1
 
@@ -53,7 +53,7 @@ class PairSum:
         return len(ends) // 2
 
 
-class Marker(Op):
+class Marker(Annotation):
     """Inputs: the result, the matrix of objects, any coordinates, then what the formula captured."""
 
     __props__ = ("meaning",)

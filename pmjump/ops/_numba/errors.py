@@ -3,6 +3,8 @@
 import sys
 import threading
 
+from pmjump.ops._numba import arena
+
 _ADVICE = (
     "The model's log density raised this while a scene or its variables moved. Indices must stay inside their arrays, "
     "and shapes must agree, for every scene that the priors allow. If it picks objects by position, the count prior "
@@ -24,6 +26,7 @@ def _keep_or_pass_on(report: "sys.UnraisableHookArgs") -> None:
     is_numbas = isinstance(report.object, str) and "numba" in report.object
     if is_numbas and _thread.errors is not None and report.exc_value is not None:
         _thread.errors.append(report.exc_value)
+        arena.release_failed_call()
     else:
         _outer_hook(report)
 

@@ -11,7 +11,8 @@ from enum import Enum
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, GenericAlias, ModuleType
+from typing import TypeAliasType
 
 import llvmlite
 import numba
@@ -114,7 +115,7 @@ class _Description:
         if isinstance(value, CodeType):
             instructions = (value.co_code, value.co_exceptiontable, value.co_consts, value.co_names, value.co_varnames)
             return self.of(instructions) + digest_of_file(value.co_filename)
-        if isinstance(value, numba.types.Type | ir.Type | np.ufunc):
+        if isinstance(value, numba.types.Type | ir.Type | np.ufunc | TypeAliasType | GenericAlias):
             return str(value)
         if isinstance(value, ModuleType) and _is_from_library(value.__name__):
             return value.__name__

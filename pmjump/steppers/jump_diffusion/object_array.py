@@ -23,7 +23,7 @@ from pytensor.graph.traversal import ancestors, toposort
 
 from pmjump.ops.jax_linker import graph_precision, jax_funcify
 from pmjump.ops.kernel import KernelOp
-from pmjump.steppers._numba.linking import unpack
+from pmjump.ops.linking import unpack
 from pmjump.steppers.jump_diffusion.block import Block
 from pmjump.steppers.jump_diffusion.compile.program import Program
 from pmjump.steppers.jump_diffusion.loop.codes import BOX, GRADIENT, LANGEVIN, MARKS, POWERS, VALUE, WEIGHTED

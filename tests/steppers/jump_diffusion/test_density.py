@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import pmjump as pj
-from pmjump.steppers._numba.jit import entry
-from pmjump.steppers._numba.struct import at
+from pmjump.ops._numba.jit import entry
+from pmjump.ops._numba.pointers import at
 from pmjump.steppers.jump_diffusion.block import Block
 from pmjump.steppers.jump_diffusion.loop.density import remove_only, score
 from tests import models

@@ -15,7 +15,7 @@ from pmjump.distributions.scene.layout import Layout, Marked
 from pmjump.distributions.scene.markers import Marker
 from pmjump.distributions.scene.sums import unless_nan
 from pmjump.ops.graphs import substitute
-from pmjump.steppers._numba.linking import Piece
+from pmjump.ops.linking import GraphFunction
 from pmjump.steppers.jump_diffusion.compile.coordinates import Coordinates, SymbolicObject
 from pmjump.steppers.jump_diffusion.compile.terms import Terms
 from pmjump.steppers.jump_diffusion.loop.codes import BOX_SIZE, DATA_POWER, JACOBIAN_POWER, POWERS, PRIOR_POWER
@@ -48,7 +48,7 @@ def cache_function(
     window: Sequence[Variable],
     marks: Sequence[Variable],
     differentiate: bool,
-) -> Piece:
+) -> GraphFunction:
     """What fills a row of the loop's `Scene.cache`. `log_prior` includes the Jacobian."""
     powers = float_vector("powers", POWERS)
     weighted = (
@@ -58,7 +58,7 @@ def cache_function(
     )
     box: list[TensorLike] = [*[0.0] * (BOX_SIZE - len(window)), *window]
     outputs = [weighted, log_prior, log_jacobian, *box, *marks, *gradients(weighted, continuous, differentiate)]
-    return Piece([vector, powers], [pt.as_tensor(output) for output in outputs])
+    return GraphFunction([vector, powers], [pt.as_tensor(output) for output in outputs])
 
 
 def _evaluated(node: Apply, *objects: Marked) -> list[Variable]:
@@ -74,7 +74,7 @@ class DensityFunctions:
     terms: Terms
     differentiate: bool
 
-    def all(self) -> dict[str, Piece]:
+    def all(self) -> dict[str, GraphFunction]:
         functions = {"unconstrain": self.unconstrain(), "single": self.single()}
         if self.terms.pairs:
             functions["pair"] = self.pair()
@@ -98,9 +98,9 @@ class DensityFunctions:
     def _object(self) -> SymbolicObject:
         return self.coordinates.object_at(self._vector)
 
-    def unconstrain(self) -> Piece:
+    def unconstrain(self) -> GraphFunction:
         row, marks = row_of_marks("marks", self._layout)
-        return Piece([row], list(self.coordinates.of_marks(marks).values()))
+        return GraphFunction([row], list(self.coordinates.of_marks(marks).values()))
 
     def _safe_marks(self, log_prior: Variable) -> Marked:
         """The marks, with impossible discrete ones replaced, since the model may use them as indices."""
@@ -113,7 +113,7 @@ class DensityFunctions:
             marks[column.name] = mark
         return marks
 
-    def single(self) -> Piece:
+    def single(self) -> GraphFunction:
         log_prior = self.coordinates.log_density(self._object)
         marks = self._safe_marks(log_prior) if self.terms.singles or self.terms.pairs else self._object.marks
         own_terms = [factor * _evaluated(node, marks)[0].sum() for factor, node in self.terms.singles]
@@ -134,7 +134,7 @@ class DensityFunctions:
         _, *ends = _evaluated(node, marks, marks)
         return ends
 
-    def pair(self) -> Piece:
+    def pair(self) -> GraphFunction:
         first, one = row_of_marks("one", self._layout)
         second, other = row_of_marks("other", self._layout)
         total = []
@@ -149,18 +149,18 @@ class DensityFunctions:
                 term = pt.switch(pt.all(meet), term, 0.0)
             total.append(term)
         value = pt.add(*total)
-        return Piece([first, second], [value, *gradients(value, [first], self.differentiate)])
+        return GraphFunction([first, second], [value, *gradients(value, [first], self.differentiate)])
 
-    def whole(self, differentiate: bool) -> Piece:
+    def whole(self, differentiate: bool) -> GraphFunction:
         objects = pt.tensor("objects", shape=(None, self._layout.width), dtype="float64")
         [value] = substitute([pt.add(*self.terms.whole)], dict.fromkeys(self.terms.objects, objects))
-        return Piece([objects], [value, *gradients(value, [objects], True)] if differentiate else [value])
+        return GraphFunction([objects], [value, *gradients(value, [objects], True)] if differentiate else [value])
 
-    def coordinate_gradient(self) -> Piece:
+    def coordinate_gradient(self) -> GraphFunction:
         """The vector-Jacobian product of the map from coordinates to marks."""
         row, by_marks = row_of_marks("gradient", self._layout)
         products = [(mark * by_marks[name]).sum() for name, mark in self._object.marks.items()]
-        return Piece([self._vector, row], gradients(pt.add(*products), self._object.continuous, True))
+        return GraphFunction([self._vector, row], gradients(pt.add(*products), self._object.continuous, True))
 
 
 def _hull(windows: Sequence[Sequence[Variable]]) -> list[Variable]:

@@ -9,7 +9,7 @@ from pytensor.graph.basic import Variable
 
 from pmjump.distributions.scene.jumps import Direction, Values, object_arguments
 from pmjump.distributions.scene.layout import Layout, Marked
-from pmjump.steppers._numba.linking import Piece
+from pmjump.ops.linking import GraphFunction
 from pmjump.steppers.jump_diffusion.compile.coordinates import Coordinates
 from pmjump.steppers.jump_diffusion.compile.functions import float_vector
 
@@ -53,7 +53,7 @@ def _continuous_positions(layout: Layout, offset: int) -> list[int]:
     return [offset + index for c in layout.columns if not c.discrete for index in range(c.start, c.stop)]
 
 
-def jump_function(there: Direction, back: Direction, coordinates: Coordinates) -> Piece:
+def jump_function(there: Direction, back: Direction, coordinates: Coordinates) -> GraphFunction:
     """From the taken objects' coordinates and the draws, to the log correction and the new coordinates."""
     dimension = coordinates.dimension
     taken = float_vector("taken", max(1, there.takes * dimension))
@@ -75,7 +75,7 @@ def jump_function(there: Direction, back: Direction, coordinates: Coordinates) -
         log_jacobian = outcome.log_jacobian + sum(one.log_jacobian for one in old)
         log_jacobian -= sum(coordinates.object_at(vector).log_jacobian for vector in vectors)
     log_correction = back.log_density(outcome.undo) - there.log_density(draws) + log_jacobian
-    return Piece([taken, row], [log_correction, *(part for parts in new for part in parts.values())])
+    return GraphFunction([taken, row], [log_correction, *(part for parts in new for part in parts.values())])
 
 
 def _derived_log_jacobian(images: Sequence[Variable], inputs: list[Variable], sources: list[int]) -> Variable:

@@ -14,7 +14,7 @@ from pmjump.distributions.scene.capacity import count_log_probabilities
 from pmjump.distributions.scene.normaliser import refuse_free_pair_potentials, refuse_free_parameters
 from pmjump.distributions.scene.scene import SceneVariable
 from pmjump.ops.graphs import substitute
-from pmjump.steppers._numba.linking import Piece
+from pmjump.ops.linking import GraphFunction
 from pmjump.steppers.jump_diffusion.compile.coordinates import SMALL_DIMENSION, Coordinates
 from pmjump.steppers.jump_diffusion.compile.functions import NO_GRADIENT, DensityFunctions, cache_function, float_vector
 from pmjump.steppers.jump_diffusion.compile.point import PointLayout
@@ -32,8 +32,8 @@ def _merged(outputs: Sequence[Variable]) -> list[Variable]:
 
 
 def _with_gradient_if_possible(
-    build: Callable[[bool], dict[str, Piece]], wanted: bool
-) -> tuple[dict[str, Piece], bool]:
+    build: Callable[[bool], dict[str, GraphFunction]], wanted: bool
+) -> tuple[dict[str, GraphFunction], bool]:
     if wanted:
         try:
             return build(True), True
@@ -71,7 +71,7 @@ def scene_program(
     terms = sort_terms(merged[len(parameters) :], value, allow_signal=coordinates.dimension <= SMALL_DIMENSION)
     _refuse_unknown_normaliser(model, scene, terms)
 
-    def density_functions(with_gradient: bool) -> dict[str, Piece]:
+    def density_functions(with_gradient: bool) -> dict[str, GraphFunction]:
         return DensityFunctions(coordinates, terms, with_gradient).all() | signal_functions(
             coordinates, terms, with_gradient
         )
@@ -113,7 +113,7 @@ def variables_program(model: pm.Model, values: Sequence[Variable], layout: Point
     both = _merged([model.logp(jacobian=False), _log_jacobian(model)])
     log_density, log_jacobian = substitute(both, {value: layout.read(value, vector, span.start) for value in values})
 
-    def density_functions(with_gradient: bool) -> dict[str, Piece]:
+    def density_functions(with_gradient: bool) -> dict[str, GraphFunction]:
         single = cache_function(
             vector,
             [vector],

@@ -13,7 +13,7 @@ from pytensor.graph.traversal import ancestors
 from pmjump.distributions.scene.interpreted import InterpretedFunction
 from pmjump.distributions.scene.prior import ScenePrior
 from pmjump.ops.graphs import dependents, frontier, substitute
-from pmjump.steppers._numba.linking import Piece, header_size, link, pack
+from pmjump.ops.linking import GraphFunction, header_size, link, pack
 from pmjump.steppers.jump_diffusion.compile.coordinates import Coordinates
 from pmjump.steppers.jump_diffusion.compile.point import PointLayout
 from pmjump.steppers.jump_diffusion.compile.proposals import Proposals
@@ -51,7 +51,7 @@ class Program:
     name: str
     layout: PointLayout
     span: slice
-    functions: dict[str, Piece]
+    functions: dict[str, GraphFunction]
     has_gradient: bool
     # The terms of the log density without the scene, and those of its count alone, for each count.
     constant: Variable
@@ -75,7 +75,7 @@ class Program:
         if changing - set(variables) or dynamic:
             point = pt.tensor("point", shape=(self.layout.size,), dtype="float64")
             prepared = substitute([*always, *dynamic], {v: self.layout.read(v, point, 0) for v in variables})
-            self.functions["prepare"] = Piece([point], prepared, packs=True)
+            self.functions["prepare"] = GraphFunction([point], prepared, packs=True)
             self._static += [v for v in frontier(prepared, dependents(prepared, [point])) if v not in self._static]
         stand_ins = {variable: variable.type() for variable in (*self._static, *dynamic)}
         for function in self.functions.values():

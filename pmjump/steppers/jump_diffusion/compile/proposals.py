@@ -15,7 +15,7 @@ from pmjump.distributions.scene.layout import Layout
 from pmjump.distributions.scene.mark_distribution import own_distributions
 from pmjump.distributions.scene.scene import SceneVariable
 from pmjump.ops.graphs import substitute
-from pmjump.steppers._numba.linking import Piece
+from pmjump.ops.linking import GraphFunction
 from pmjump.steppers.jump_diffusion.compile.coordinates import Coordinates
 from pmjump.steppers.jump_diffusion.compile.functions import float_vector, row_of_marks
 from pmjump.steppers.jump_diffusion.compile.jumps import jump_function, typed_like
@@ -61,8 +61,8 @@ class Proposals:
         """For each move from CUSTOM on: its jump, the half that it makes, and the half that undoes it."""
         return [(jump, there, back) for jump in self.jumps for there, back in jump.directions]
 
-    def functions(self, coordinates: Coordinates, model: pm.Model) -> dict[str, Piece]:
-        functions: dict[str, Piece] = {}
+    def functions(self, coordinates: Coordinates, model: pm.Model) -> dict[str, GraphFunction]:
+        functions: dict[str, GraphFunction] = {}
         if self.split_merge is not None:
             functions |= _split_merge(self.split_merge, coordinates.marks.layout)
         for index, (_, there, back) in enumerate(self.directions):
@@ -74,7 +74,7 @@ class Proposals:
         return functions
 
 
-def _guide(births: Births, coordinates: Coordinates) -> Piece:
+def _guide(births: Births, coordinates: Coordinates) -> GraphFunction:
     columns = {column.name: column for column in coordinates.marks.layout.columns}
     instead = dict(zip(births.names, births.formula.outputs, strict=True))
     for name, rv in instead.items():
@@ -88,10 +88,10 @@ def _guide(births: Births, coordinates: Coordinates) -> Piece:
             raise ValueError(f"The birth proposal and prior of {name!r} must be both discrete or both continuous.")
     vector = float_vector("coordinates", coordinates.dimension)
     outside = dict(zip(births.formula.captured, births.outside, strict=True))
-    return Piece([vector], [coordinates.log_density(coordinates.object_at(vector), instead, outside)])
+    return GraphFunction([vector], [coordinates.log_density(coordinates.object_at(vector), instead, outside)])
 
 
-def _split_merge(moves: SplitMerge, layout: Layout) -> dict[str, Piece]:
+def _split_merge(moves: SplitMerge, layout: Layout) -> dict[str, GraphFunction]:
     def completed(given: Values, otherwise: Values, role: str) -> list[Variable]:
         if not isinstance(given, Mapping) or given.keys() - set(layout.names):
             raise ValueError(f"SplitMerge's {role} must give each object as a dict of marks among {layout.names}.")
@@ -114,7 +114,7 @@ def _split_merge(moves: SplitMerge, layout: Layout) -> dict[str, Piece]:
     if guessed_cut.type.shape not in ((None,), (moves.cut_size,)):
         raise ValueError(f"SplitMerge's cut_between must give a vector of its cut_size, {moves.cut_size}.")
     return {
-        "divide": Piece([row, cut], [mark for side in sides for mark in completed(side, parent, "divide")]),
-        "unite": Piece([rows], completed(moves.unite(one, other), between, "unite")),
-        "cut_between": Piece([row, rows], [pt.specify_shape(guessed_cut, moves.cut_size)]),
+        "divide": GraphFunction([row, cut], [mark for side in sides for mark in completed(side, parent, "divide")]),
+        "unite": GraphFunction([rows], completed(moves.unite(one, other), between, "unite")),
+        "cut_between": GraphFunction([row, rows], [pt.specify_shape(guessed_cut, moves.cut_size)]),
     }

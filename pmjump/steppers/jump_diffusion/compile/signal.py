@@ -11,8 +11,8 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from pmjump.distributions.scene.markers import Marker
 from pmjump.distributions.scene.sums import open_grid, unless_nan
 from pmjump.ops.graphs import substitute
+from pmjump.ops.linking import GraphFunction
 from pmjump.ops.objects import Spans
-from pmjump.steppers._numba.linking import Piece
 from pmjump.steppers.jump_diffusion.compile.coordinates import Coordinates, SymbolicObject
 from pmjump.steppers.jump_diffusion.compile.functions import NO_GRADIENT, float_vector, gradients
 from pmjump.steppers.jump_diffusion.compile.terms import Terms, on_span
@@ -21,7 +21,7 @@ from pmjump.steppers.jump_diffusion.loop.codes import AXES, BOX_SIZE
 type Span = list[tuple[Variable, Variable]]
 
 
-def signal_functions(coordinates: Coordinates, terms: Terms, differentiate: bool) -> dict[str, Piece]:
+def signal_functions(coordinates: Coordinates, terms: Terms, differentiate: bool) -> dict[str, GraphFunction]:
     if terms.signal is None:
         return {}
     return {
@@ -44,7 +44,7 @@ def signal_shape(signal: Variable) -> list[Variable]:
     return list(term.shape)
 
 
-def _term(coordinates: Coordinates, signal: Variable, differentiate: bool) -> Piece:
+def _term(coordinates: Coordinates, signal: Variable, differentiate: bool) -> GraphFunction:
     """From coordinates to a patch, as the loop's `Signal` describes it."""
     vector = float_vector("coordinates", coordinates.dimension)
     layers_of = _windowed_layers if window_axes(signal) else _whole_layers
@@ -57,7 +57,7 @@ def _term(coordinates: Coordinates, signal: Variable, differentiate: bool) -> Pi
     box: Span = [(0, 1)] * (AXES - len(span)) + span
     *leading, (first_column, stop_column) = box
     ends = [*(end for axis in leading for end in axis), unless_nan(window, first_column), stop_column]
-    return Piece([vector], [*map(pt.as_tensor, ends), *filled])
+    return GraphFunction([vector], [*map(pt.as_tensor, ends), *filled])
 
 
 def _windowed_layers(
@@ -99,7 +99,7 @@ def _derivative(term: Variable, coordinate: Variable) -> Variable:
     return substitute([derivative], {stand_in: coordinate})[0]
 
 
-def _likelihood(pointwise: Sequence[Variable], signal: Variable, differentiate: bool) -> Piece:
+def _likelihood(pointwise: Sequence[Variable], signal: Variable, differentiate: bool) -> GraphFunction:
     """From the total on a span, with planes and rows as one axis, to the likelihood's response at each point."""
     matrix = pt.dmatrix("total")
     box = float_vector("span", BOX_SIZE)
@@ -112,10 +112,10 @@ def _likelihood(pointwise: Sequence[Variable], signal: Variable, differentiate: 
     terms = on_span(pointwise, signal, part, span if window_axes(signal) else ())
     value = pt.add(*(term.sum(axis=range(term.ndim - signal.ndim)) for term in terms))
     if not differentiate:
-        return Piece([matrix, box], [value])
+        return GraphFunction([matrix, box], [value])
     slope = grad(None, part, known_grads={value: pt.ones_like(part)}, disconnected_inputs="ignore")
     try:
         curvature = grad(None, part, known_grads={slope: -pt.ones_like(part)}, disconnected_inputs="ignore")
     except NO_GRADIENT:
         curvature = slope**2
-    return Piece([matrix, box], [value, slope, curvature])
+    return GraphFunction([matrix, box], [value, slope, curvature])

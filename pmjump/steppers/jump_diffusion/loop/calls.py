@@ -1,7 +1,8 @@
 """Calls out of the loop: to the model's compiled functions, to Python, and to the generator."""
 
-from pmjump.steppers._numba.jit import compiled, entry
-from pmjump.steppers._numba.struct import Matrix, at, call_address
+from pmjump.ops._numba.jit import compiled, entry
+from pmjump.ops._numba.pointers import at, call_address
+from pmjump.ops._numba.struct import Matrix
 from pmjump.steppers.jump_diffusion.loop.codes import FAILED, FINISHED, REFILL, ROWS, START, USED, WIDTH
 from pmjump.steppers.jump_diffusion.loop.state import Chain
 from pmjump.steppers.jump_diffusion.loop.vectors import Floats

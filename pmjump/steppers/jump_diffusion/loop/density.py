@@ -6,8 +6,8 @@ removal differ by exactly the change in the model's log density. Nothing changes
 
 import math
 
-from pmjump.steppers._numba.jit import compiled
-from pmjump.steppers._numba.struct import at
+from pmjump.ops._numba.jit import compiled
+from pmjump.ops._numba.pointers import at
 from pmjump.steppers.jump_diffusion.loop.boxes import boxes_meet, enter, is_removed, leave, list_meeting
 from pmjump.steppers.jump_diffusion.loop.calls import FIXED_SHAPE, call, result_of
 from pmjump.steppers.jump_diffusion.loop.codes import (

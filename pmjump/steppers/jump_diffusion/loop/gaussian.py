@@ -6,8 +6,8 @@ Gauss-Newton curvature of a pointwise likelihood. Both depend on the state, and 
 
 import math
 
-from pmjump.steppers._numba.jit import compiled
-from pmjump.steppers._numba.struct import at
+from pmjump.ops._numba.jit import compiled
+from pmjump.ops._numba.pointers import at
 from pmjump.steppers.jump_diffusion.loop.codes import DATA_POWER, PRIOR_POWER
 from pmjump.steppers.jump_diffusion.loop.signal import measure_extent
 from pmjump.steppers.jump_diffusion.loop.state import Chain, Gaussian

@@ -6,8 +6,8 @@ one, and the nearer its coordinates, the likelier it is chosen.
 
 import math
 
-from pmjump.steppers._numba.jit import compiled
-from pmjump.steppers._numba.struct import at
+from pmjump.ops._numba.jit import compiled
+from pmjump.ops._numba.pointers import at
 from pmjump.steppers.jump_diffusion.loop.boxes import boxes_meet, is_removed, list_meeting
 from pmjump.steppers.jump_diffusion.loop.codes import AXES, NOBODY
 from pmjump.steppers.jump_diffusion.loop.density import coordinates_of

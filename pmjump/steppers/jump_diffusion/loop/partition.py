@@ -4,7 +4,7 @@ import math
 
 from numpy.typing import NDArray
 
-from pmjump.steppers._numba.jit import compiled
+from pmjump.ops._numba.jit import compiled
 from pmjump.steppers.jump_diffusion.loop.state import Chain, Partition
 from pmjump.steppers.jump_diffusion.loop.vectors import Floats
 

@@ -2,8 +2,8 @@
 
 import math
 
-from pmjump.steppers._numba.jit import compiled
-from pmjump.steppers._numba.struct import at
+from pmjump.ops._numba.jit import compiled
+from pmjump.ops._numba.pointers import at
 from pmjump.steppers.jump_diffusion.loop.boxes import high, list_meeting, low
 from pmjump.steppers.jump_diffusion.loop.codes import COLUMN, NOBODY, PLANE, ROW, TERM
 from pmjump.steppers.jump_diffusion.loop.signal import index_in, layer_of, length, points_in, span_of

@@ -2,7 +2,7 @@
 
 import math
 
-from pmjump.steppers._numba.jit import compiled, entry
+from pmjump.ops._numba.jit import compiled, entry
 from pmjump.steppers.jump_diffusion.loop.codes import (
     BIRTH,
     CUSTOM,

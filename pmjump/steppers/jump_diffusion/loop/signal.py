@@ -5,8 +5,8 @@ A span is a box of indices, whose high ends are not part of it. An array on a sp
 
 import math
 
-from pmjump.steppers._numba.jit import compiled
-from pmjump.steppers._numba.struct import at
+from pmjump.ops._numba.jit import compiled
+from pmjump.ops._numba.pointers import at
 from pmjump.steppers.jump_diffusion.loop.boxes import extend, high, low
 from pmjump.steppers.jump_diffusion.loop.calls import FIXED_SHAPE, call, request
 from pmjump.steppers.jump_diffusion.loop.codes import (

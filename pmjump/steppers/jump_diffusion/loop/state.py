@@ -7,7 +7,7 @@ unconstrained space, the continuous ones first. All densities are with respect t
 
 import numpy as np
 
-from pmjump.steppers._numba.struct import IndexMatrix, Indices, Matrix, Struct, Vector
+from pmjump.ops._numba.struct import IndexMatrix, Indices, Matrix, Struct, Vector
 
 
 class Functions(Struct):

@@ -12,8 +12,8 @@ from pmjump.distributions.scene.layout import (
     MEAN,
     SUMMARIES_PER_MARK,
 )
-from pmjump.steppers._numba.jit import compiled
-from pmjump.steppers._numba.struct import at
+from pmjump.ops._numba.jit import compiled
+from pmjump.ops._numba.pointers import at
 from pmjump.steppers.jump_diffusion.loop.boxes import rebuild
 from pmjump.steppers.jump_diffusion.loop.calls import FIXED_SHAPE, call, pick, request
 from pmjump.steppers.jump_diffusion.loop.codes import (

@@ -3,8 +3,7 @@
 import math
 from typing import Protocol
 
-from pmjump.steppers._numba.jit import compiled
-from pmjump.steppers._numba.lanes import lane_dot
+from pmjump.ops._numba.jit import compiled
 
 
 class Pointer[T](Protocol):
@@ -36,7 +35,10 @@ def add_scaled(target: Floats, factor: float, source: Floats, size: int) -> None
 
 @compiled
 def dot(one: Floats, other: Floats, size: int) -> float:
-    return lane_dot(one, other, size)
+    total = 0.0
+    for i in range(size):
+        total += one[i] * other[i]
+    return total
 
 
 @compiled

@@ -7,8 +7,8 @@ mean, in both directions alike.
 
 import math
 
-from pmjump.steppers._numba.jit import compiled
-from pmjump.steppers._numba.struct import at
+from pmjump.ops._numba.jit import compiled
+from pmjump.ops._numba.pointers import at
 from pmjump.steppers.jump_diffusion.loop.calls import result_of, take_from_pool
 from pmjump.steppers.jump_diffusion.loop.codes import GUIDE_POOL, LANGEVIN, PRIOR, PRIOR_POOL, VALUE
 from pmjump.steppers.jump_diffusion.loop.density import (

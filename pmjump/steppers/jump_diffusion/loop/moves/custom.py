@@ -4,8 +4,8 @@ The k! orders of a list cancel against the chances of choosing the objects unifo
 in density times what the jump's function returns: its auxiliary densities and its Jacobian.
 """
 
-from pmjump.steppers._numba.jit import compiled
-from pmjump.steppers._numba.struct import at
+from pmjump.ops._numba.jit import compiled
+from pmjump.ops._numba.pointers import at
 from pmjump.steppers.jump_diffusion.loop.boxes import is_removed
 from pmjump.steppers.jump_diffusion.loop.calls import random_member, result_of, take_from_pool
 from pmjump.steppers.jump_diffusion.loop.codes import (

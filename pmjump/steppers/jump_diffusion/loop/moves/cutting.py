@@ -6,8 +6,8 @@ draws the parent around the union, and then the cut around the one between the c
 
 import math
 
-from pmjump.steppers._numba.jit import compiled
-from pmjump.steppers._numba.struct import at
+from pmjump.ops._numba.jit import compiled
+from pmjump.ops._numba.pointers import at
 from pmjump.steppers.jump_diffusion.loop.calls import pick, result_of
 from pmjump.steppers.jump_diffusion.loop.codes import NOBODY
 from pmjump.steppers.jump_diffusion.loop.density import (

@@ -2,8 +2,8 @@
 
 import math
 
-from pmjump.steppers._numba.jit import compiled
-from pmjump.steppers._numba.struct import at
+from pmjump.ops._numba.jit import compiled
+from pmjump.ops._numba.pointers import at
 from pmjump.steppers.jump_diffusion.loop.calls import pick
 from pmjump.steppers.jump_diffusion.loop.codes import (
     DATA_POWER,

@@ -7,8 +7,8 @@ A merge takes an object and its nearest, so a split that would not be undone so 
 
 import math
 
-from pmjump.steppers._numba.jit import compiled
-from pmjump.steppers._numba.struct import at
+from pmjump.ops._numba.jit import compiled
+from pmjump.ops._numba.pointers import at
 from pmjump.steppers.jump_diffusion.loop.boxes import is_removed
 from pmjump.steppers.jump_diffusion.loop.codes import NOBODY
 from pmjump.steppers.jump_diffusion.loop.density import coordinates_of, copy_coordinates, remove_also

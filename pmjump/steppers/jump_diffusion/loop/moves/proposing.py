@@ -6,8 +6,8 @@ A move removes objects, builds those that it would add under spare ids, leaves t
 
 import math
 
-from pmjump.steppers._numba.jit import compiled
-from pmjump.steppers._numba.struct import at
+from pmjump.ops._numba.jit import compiled
+from pmjump.ops._numba.pointers import at
 from pmjump.steppers.jump_diffusion.loop.calls import random_member
 from pmjump.steppers.jump_diffusion.loop.density import (
     build,

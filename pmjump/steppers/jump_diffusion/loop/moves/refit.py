@@ -8,8 +8,8 @@ scene; a merge is the reverse. The fits are deterministic, so both densities are
 import math
 
 from pmjump.distributions.scene.jumps import LARGEST_GROUP
-from pmjump.steppers._numba.jit import compiled
-from pmjump.steppers._numba.struct import at
+from pmjump.ops._numba.jit import compiled
+from pmjump.ops._numba.pointers import at
 from pmjump.steppers.jump_diffusion.loop.calls import random_member
 from pmjump.steppers.jump_diffusion.loop.codes import NOBODY
 from pmjump.steppers.jump_diffusion.loop.density import (

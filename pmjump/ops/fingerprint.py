@@ -17,8 +17,8 @@ from pytensor.scan.op import Scan
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 
-from pmjump.distributions.scene.markers import Marker
 from pmjump.ops._numba.keys import UnknownBehaviourError, code_key, describe_data, digest, toolchain
+from pmjump.ops.graphs import Annotation
 from pmjump.ops.kernel import KernelOp
 
 # Those of PyTensor's settings that change what a graph is rewritten into.
@@ -91,7 +91,7 @@ def _describe_graph(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> 
         return f"{variable.type}{_describe(variable.data)}" if isinstance(variable, Constant) else names[variable]
 
     for node in toposort(outputs, blockers=inputs):
-        if isinstance(node.op, Marker):
+        if isinstance(node.op, Annotation):
             names[node.outputs[0]] = name(node.inputs[0])
             continue
         applied = _describe(node.op) + ",".join(map(name, node.inputs))

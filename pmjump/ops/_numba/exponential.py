@@ -5,25 +5,33 @@ Both agree with NumPy to a few units in the last place.
 """
 
 import math
-from typing import Any
+import sys
+from collections.abc import Callable
 
 import numba
 import numpy as np
 from pytensor.compile import optdb
-from pytensor.graph import Apply, FunctionGraph
+from pytensor.graph import Apply, FunctionGraph, Variable
 from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 from pytensor.scalar.basic import Exp, Log, UnaryScalarOp
 from pytensor.tensor.elemwise import Elemwise
 
+from pmjump.ops._numba import shortcuts
 from pmjump.ops._numba.keys import code_key
 
 REWRITE = "pmjump_vectorised_math"
 
+_MANTISSA_BITS = 52
+_EXPONENT_BIAS = 1023
+# Beyond these, the exponential is 0 or infinite.
+_LEAST_ARGUMENT = -746.0
+_GREATEST_ARGUMENT = 710.0
+# log 2 as a sum, whose first part has so few bits that its whole multiples are exact.
 _LOG_2_HIGH = 0.6931471803691238
 _LOG_2_LOW = 1.9082149292705877e-10
 # Adding this rounds a float to an integer, which then stands in the low bits.
-_ROUNDER = 1.5 * 2.0**52
+_ROUNDER = 1.5 * 2.0**_MANTISSA_BITS
 _ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
 _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 _EXP_SERIES = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
@@ -33,14 +41,14 @@ _inlined = numba.njit(forceinline=True, fastmath={"contract"}, error_model="nump
 
 
 @_inlined
-def _power_of_two(exponent: int) -> Any:
-    return np.int64((exponent + 1023) << 52).view(np.float64)
+def _power_of_two(exponent: int) -> float:
+    return float(np.int64((exponent + _EXPONENT_BIAS) << _MANTISSA_BITS).view(np.float64))
 
 
 @_inlined
 def vectorised_exp(x: float) -> float:
-    x = -746.0 if x < -746.0 else x
-    x = 710.0 if x > 710.0 else x
+    x = _LEAST_ARGUMENT if x < _LEAST_ARGUMENT else x
+    x = _GREATEST_ARGUMENT if x > _GREATEST_ARGUMENT else x
     rounded = np.float64(x * (1 / math.log(2)) + _ROUNDER)
     doublings = rounded - _ROUNDER
     rest = (x - doublings * _LOG_2_HIGH) - doublings * _LOG_2_LOW
@@ -57,8 +65,8 @@ def vectorised_exp(x: float) -> float:
 def vectorised_log(x: float) -> float:
     subnormal = x < 1e-300
     bits = int(np.float64(x * 2.0**64 if subnormal else x).view(np.int64))
-    exponent = (bits - _ROOT_HALF_BITS) >> 52
-    mantissa = np.int64(bits - (exponent << 52)).view(np.float64)
+    exponent = (bits - _ROOT_HALF_BITS) >> _MANTISSA_BITS
+    mantissa = np.int64(bits - (exponent << _MANTISSA_BITS)).view(np.float64)
     doublings = np.int64(exponent + _ROUNDER_BITS).view(np.float64) - _ROUNDER - (64.0 if subnormal else 0.0)
     ratio = (mantissa - 1.0) / (mantissa + 1.0)
     series = 0.0
@@ -70,14 +78,22 @@ def vectorised_log(x: float) -> float:
     return np.nan if x < 0.0 else float(result)
 
 
+def _assumptions_hold() -> bool:
+    return (sys.float_info.mant_dig, sys.float_info.max_exp) == (_MANTISSA_BITS + 1, _EXPONENT_BIAS + 1)
+
+
+def is_taken() -> bool:
+    return shortcuts.is_taken("exponential", _assumptions_hold)
+
+
 class VectorisedMath(UnaryScalarOp):
-    compiled: Any
+    compiled: Callable[[float], float]
     resolve_dtypes = Exp.resolve_dtypes
 
     def impl(self, x: float) -> float:
         return type(self).compiled(x)
 
-    def supports_c_code(self, inputs: Any, outputs: Any) -> bool:
+    def supports_c_code(self, inputs: list[Variable], outputs: list[Variable]) -> bool:
         # PyTensor fuses only Ops that say so.
         return True
 
@@ -91,12 +107,12 @@ class VectorisedLog(VectorisedMath):
 
 
 @register_funcify_and_cache_key(VectorisedMath)
-def _lower(op: VectorisedMath, node: Apply, **kwargs: Any) -> tuple[Any, str | None]:
+def _lower(op: VectorisedMath, node: Apply, **kwargs: object) -> tuple[Callable[[float], float], str | None]:
     return type(op).compiled, code_key(type(op).compiled)
 
 
 @node_rewriter([Elemwise])
-def _vectorise_math(fgraph: FunctionGraph, node: Apply) -> list[Any] | None:
+def _vectorise_math(fgraph: FunctionGraph, node: Apply) -> list[Variable] | None:
     replacement = {Exp: VectorisedExp, Log: VectorisedLog}.get(type(node.op.scalar_op))
     if replacement is None or node.inputs[0].dtype != "float64" or all(node.inputs[0].type.broadcastable):
         return None

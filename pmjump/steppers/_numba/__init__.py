@@ -1,1 +1,0 @@
-"""All that reaches into the internals of Numba or LLVM."""
