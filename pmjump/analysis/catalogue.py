@@ -1,18 +1,19 @@
 """From draws of a scene to a list of objects, each with its probability of existing."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from numpy.typing import NDArray
 
-from pmjump.analysis.draws import SceneDraws
+from pmjump.analysis.draws import SceneDraws, SceneName
+from pmjump.analysis.identifiers import MOST_TYPES, identifying
 from pmjump.analysis.matching import group, scatter
 
 _MOST_DRAWS = 2000
-# Whole numbers that span more than this are places, such as years, and not types.
-_MOST_TYPES = 10
+# A mark that varies between objects by this many times its own uncertainty locates them. Chosen by hand.
+_SHARP_RESOLUTION = 20
 _TURN = 2 * np.pi
 
 
@@ -34,23 +35,32 @@ def _unwrapped(angles: NDArray, start: float) -> NDArray:
 
 def _evened(values: NDArray) -> NDArray:
     """Marks that span decades are compared by their logarithms, and whole-numbered places as spread over their unit."""
-    if np.ptp(values) > _MOST_TYPES and (values == np.round(values)).all():
+    if np.ptp(values) > MOST_TYPES and (values == np.round(values)).all():
         return values + np.random.default_rng(0).uniform(-0.5, 0.5, len(values))
     return np.log(values) if values.min() > 0 and np.quantile(values, 0.95) > 5 * np.median(values) else values
 
 
-def _locating(points: NDArray, draw: NDArray) -> NDArray:
-    """The columns that tell objects apart: far better known for each than they vary between them."""
-    columns = np.flatnonzero((points != np.round(points)).any(axis=0))
-    if not len(columns):
-        return np.arange(points.shape[1])
-    resolution = points[:, columns].std(axis=0) / scatter(points[:, columns], draw)
-    return columns[resolution > resolution.max() / 3]
+def _resolutions(marks: pd.DataFrame, draw: NDArray) -> pd.Series:
+    """How much more each mark varies between objects than it is uncertain for each."""
+    return marks.std(ddof=0) / scatter(marks.to_numpy(), draw) if marks.size else pd.Series(dtype=float)
+
+
+def _match(objects: pd.DataFrame, draw: NDArray, draws: int, by: list[str], least: float) -> tuple[NDArray, list[str]]:
+    """Each object's row in the catalogue, or -1; and the marks that it was matched by."""
+    evened = objects[by or objects.columns].apply(lambda column: _evened(column.to_numpy()))
+    whole = [name for name in evened if (objects[name] == objects[name].round()).all()]
+    resolutions = _resolutions(evened.loc[:, (evened != evened.round()).any()], draw)
+    is_located = bool(resolutions.drop(whole, errors="ignore").max() > _SHARP_RESOLUTION)
+    if (not by or len(whole) == len(by)) and (names := identifying(objects[whole], draw, draws, is_located)):
+        return objects.groupby(by or names).ngroup().to_numpy(), by or names
+    places = by or list(resolutions.index[resolutions > resolutions.max() / 3]) or list(objects.columns)
+    points = evened[places].to_numpy()
+    return group(points / scatter(points, draw), draw, draws, least * draws), places
 
 
 def catalogue(
-    idata: Any,
-    scene: Any = None,
+    idata: xr.DataTree,
+    scene: SceneName = None,
     *,
     by: str | Sequence[str] | None = None,
     ci_prob: float = 0.9,
@@ -67,7 +77,8 @@ def catalogue(
     scene
         The scene or its name, if there are several.
     by
-        The marks that say where an object is, by which draws are matched. By default, the best resolved ones.
+        The marks that say where an object is, by which draws are matched. By default, a whole-numbered mark that
+        identifies objects, such as a predictor's index, or else the best resolved ones.
     least_probability
         Less likely objects are left out.
     """
@@ -90,15 +101,13 @@ def catalogue(
     for name, start in angles.items():
         objects[name] = _unwrapped(objects[name].to_numpy(), start)
     if len(objects):
-        evened = objects.apply(lambda column: _evened(column.to_numpy()))
-        places = places or list(objects.columns[_locating(evened.to_numpy(), draw)])
-        points = evened[places].to_numpy()
-        entry = group(points / scatter(points, draw), draw, len(present), least_probability * len(present))
+        entry, places = _match(objects, draw, len(present), places, least_probability)
     groups = objects[entry >= 0].groupby(entry[entry >= 0])
     levels = {"": 0.5, "_low": (1 - ci_prob) / 2, "_high": (1 + ci_prob) / 2}
     quantiles = {suffix: groups.quantile(level, interpolation="nearest") for suffix, level in levels.items()}
     columns = {f"{name}{suffix}": quantiles[suffix][name] for name in objects for suffix in levels}
-    table = pd.DataFrame({"probability": groups.size() / len(present), **columns})
+    probability = pd.Series(draw[entry >= 0]).groupby(entry[entry >= 0]).nunique() / len(present)
+    table = pd.DataFrame({"probability": probability, **columns})[probability >= least_probability]
     for name, start in angles.items():
         table.loc[table[name] > start + _TURN, [f"{name}{suffix}" for suffix in levels]] -= _TURN
     return table.sort_values(places).reset_index(drop=True)

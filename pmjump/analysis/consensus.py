@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -98,7 +97,7 @@ class Consensus:
         names = {c: str(n) for n, c in enumerate(listed, start=1)}
         present = np.zeros((self.draws, len(self.probability) + 1), dtype=bool)
         present[self.draw, self.candidate] = True
-        rows: list[tuple[Any, ...]] = []
+        rows: list[tuple] = []
         for cluster in np.unique(cluster_of[self.probability < 1 - _LEAST_PROBABILITY]):
             members = np.flatnonzero(cluster_of == cluster)
             choices, counts = np.unique(present[:, members], axis=0, return_counts=True)

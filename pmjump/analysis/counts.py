@@ -1,15 +1,17 @@
 """What the draws say about the number of objects, and whether to believe them."""
 
 import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
+import xarray as xr
 from numpy.typing import NDArray
+from pytensor.graph.basic import Variable
 
-from pmjump.analysis.draws import SceneDraws
+from pmjump.analysis.draws import SceneDraws, SceneName
 from pmjump.distributions.scene.marks import require_distribution
 
 _LARGEST_RHAT = 1.05
@@ -27,7 +29,7 @@ def standard_error(series: NDArray) -> float:
     return float(az.mcse(series.astype(float))) if np.ptp(series.astype(float)) else 0.0
 
 
-def count_probabilities(idata: Any, scene: Any = None, *, group: str = "posterior") -> pd.DataFrame:
+def count_probabilities(idata: xr.DataTree, scene: SceneName = None, *, group: str = "posterior") -> pd.DataFrame:
     """p(k) and its Monte Carlo standard error, for each count from the least drawn to the greatest.
 
     `scene` is the scene or its name, and may be left out if there is only one.
@@ -49,7 +51,7 @@ def _odds(draws: SceneDraws, count: int, against: int, group: str) -> tuple[floa
     return one.mean() / other.mean(), standard_error(one / one.mean() - other / other.mean())
 
 
-def _stated_odds(prior: Any, count: int, against: int) -> float:
+def _stated_odds(prior: Variable, count: int, against: int) -> float:
     require_distribution(prior, "prior")
     density = pm.logp(prior, np.array([count, against]))
     if pm.pytensorf.rvs_in_graph([density]):
@@ -62,7 +64,9 @@ def _stated_odds(prior: Any, count: int, against: int) -> float:
     return float(np.exp(log_priors[0] - log_priors[1]))
 
 
-def bayes_factor(idata: Any, count: int, against: int, *, scene: Any = None, prior: Any = None) -> BayesFactor:
+def bayes_factor(
+    idata: xr.DataTree, count: int, against: int, *, scene: SceneName = None, prior: Variable | None = None
+) -> BayesFactor:
     """The posterior odds of `count` objects to `against`, over their prior odds, with its Monte Carlo error.
 
     Parameters
@@ -94,7 +98,7 @@ def convergence(draws: SceneDraws) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index", columns=["mean", "sd", "mcse", "ess", "r_hat"])
 
 
-def diagnose(idata: Any, scene: Any = None) -> pd.DataFrame:
+def diagnose(idata: xr.DataTree, scene: SceneName = None) -> pd.DataFrame:
     """ESS and R-hat of the count and of summaries that ignore slot order.
 
     Warns of each chain whose count is stuck, and of chains that disagree. ``attrs["stuck_chains"]`` lists the

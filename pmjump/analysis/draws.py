@@ -1,10 +1,13 @@
 """A scene's draws, read from a DataTree alone, so that a reloaded posterior serves as well."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import xarray as xr
+from pytensor.graph.basic import Variable
+
+# A scene, its name, or None for the only one.
+type SceneName = Variable | str | None
 
 _WATCHED_ENTRIES = 4
 
@@ -18,7 +21,7 @@ class SceneDraws:
     marks: dict[str, xr.DataArray]
 
     @classmethod
-    def read(cls, idata: Any, scene: Any = None, group: str = "posterior") -> "SceneDraws":
+    def read(cls, idata: xr.DataTree, scene: SceneName = None, group: str = "posterior") -> "SceneDraws":
         if not (groups := list(getattr(idata, "children", ()))):
             raise ValueError("Pass the whole DataTree that pm.sample returns, not one of its groups.")
         if group not in groups:

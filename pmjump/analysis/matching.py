@@ -41,7 +41,9 @@ def group(points: NDArray, draw: NDArray, draws: int, least: float) -> NDArray:
     neighbours = int(min(len(points), max(2, least), 30))
     sparseness = tree.query(points, [neighbours])[0][:, 0]
     entry = np.full(len(points), -1)
-    (is_free, is_untried, is_loose) = np.ones((3, len(points)), dtype=bool)
+    is_free = np.ones(len(points), dtype=bool)
+    is_untried = is_free.copy()
+    is_loose = is_free.copy()
     for seed in (order := np.argsort(sparseness, kind="stable")):
         if not is_untried[seed]:
             continue
@@ -83,7 +85,7 @@ def _widened(
     members = np.zeros(0, dtype=int)
     for _ in range(_WIDENINGS):
         before = len(members)
-        (members, clashes) = _around(tree, draw, is_free, centre, deviation)
+        members, clashes = _around(tree, draw, is_free, centre, deviation)
         rate = (len(members) + clashes) / draws
         by_chance = draws * (rate + np.expm1(-rate))
         if len(members) <= before or (by_chance >= _LEAST_CLASHES and clashes > by_chance / 2):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import arviz as az
@@ -9,19 +10,21 @@ import numpy as np
 import xarray as xr
 
 from pmjump.analysis.counts import count_probabilities
-from pmjump.analysis.draws import SceneDraws
+from pmjump.analysis.draws import SceneDraws, SceneName
 
 
-def _drawing(collection: Any) -> Any:
+def _drawing(collection: az.PlotCollection) -> ModuleType:
     return import_module(f"arviz_plots.backend.{collection.backend}")
 
 
-def _whole_ticks(counts: Any) -> tuple[Any, list[str]]:
+def _whole_ticks(counts: np.ndarray) -> tuple[np.ndarray, list[str]]:
     ticks = np.arange(counts.min(), counts.max() + 1, 1 + (np.ptp(counts) + 1) // 15)
     return ticks, [str(tick) for tick in ticks]
 
 
-def _canvas(backend: str | None, labels: tuple[str, str], pc_kwargs: dict[str, Any]) -> tuple[Any, Any, Any]:
+def _canvas(
+    backend: str | None, labels: tuple[str, str], pc_kwargs: dict[str, Any]
+) -> tuple[az.PlotCollection, Any, ModuleType]:
     """A collection of one plot, that plot, and the module that draws on it."""
     pc_kwargs.setdefault(
         "figure_kwargs", {"figsize": (7, 4), "layout": "constrained"} if _is_matplotlib(backend) else {}
@@ -39,21 +42,28 @@ def _is_matplotlib(backend: str | None) -> bool:
 
 
 def plot_count(
-    idata: Any, scene: Any = None, *, group: str = "posterior", backend: str | None = None, **pc_kwargs: Any
-) -> Any:
+    idata: xr.DataTree,
+    scene: SceneName = None,
+    *,
+    group: str = "posterior",
+    backend: str | None = None,
+    **pc_kwargs: Any,
+) -> az.PlotCollection:
     """p(k), with whiskers of two Monte Carlo standard errors. Other keywords go to ArviZ's `PlotCollection`."""
     table = count_probabilities(idata, scene, group=group)
     name = SceneDraws.read(idata, scene, group).name
     collection, target, drawing = _canvas(backend, (f"number of {name}", f"{group} probability"), pc_kwargs)
     counts = table.index.to_numpy()
-    (probability, error) = table.to_numpy().T
+    probability, error = table.to_numpy().T
     drawing.hist(probability, counts - 0.5, counts + 0.5, target)
     drawing.ciliney(counts, np.maximum(probability - 2 * error, 0), probability + 2 * error, target, color="black")
     drawing.xticks(*_whole_ticks(counts), target)
     return collection
 
 
-def plot_count_trace(idata: Any, scene: Any = None, *, backend: str | None = None, **pc_kwargs: Any) -> Any:
+def plot_count_trace(
+    idata: xr.DataTree, scene: SceneName = None, *, backend: str | None = None, **pc_kwargs: Any
+) -> az.PlotCollection:
     """The count against the draw, with a line for each chain."""
     count = SceneDraws.read(idata, scene).count
     collection = az.plot_trace(idata, var_names=[count.name], backend=backend, **pc_kwargs)
@@ -65,15 +75,15 @@ def plot_count_trace(idata: Any, scene: Any = None, *, backend: str | None = Non
 
 
 def plot_intensity(
-    idata: Any,
+    idata: xr.DataTree,
     marks: str | Sequence[str],
-    scene: Any = None,
+    scene: SceneName = None,
     *,
-    bins: Any = 200,
+    bins: int | Sequence[float] = 200,
     group: str = "posterior",
     backend: str | None = None,
     **pc_kwargs: Any,
-) -> Any:
+) -> az.PlotCollection:
     """The expected number of objects in a unit of one mark, or of two: horizontal, then vertical.
 
     A vector mark of length 2 counts as two, and its entries can be named as "place[0]". Two need Matplotlib.

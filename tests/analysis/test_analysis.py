@@ -71,7 +71,8 @@ class TestOnAPosterior:
 import arviz as az, pymc as pm, pmjump as pj
 from tests.analysis.test_analysis import peaks
 idata = az.from_netcdf({str(tmp_path / "saved.nc")!r})
-assert az.summary(idata).loc["s_count", "mean"] is not None and len(pj.catalogue(idata)) >= 2
+assert az.summary(idata, round_to="none").loc["s_count", "mean"] == pytest.approx(idata.posterior["s_count"].mean())
+    assert len(pj.catalogue(idata)) >= 2
 with pm.Model():
     peaks()
     idata.update(pm.sample_posterior_predictive(idata, progressbar=False))
@@ -160,6 +161,46 @@ def test_the_catalogue_matches_by_whole_numbered_places_and_by_angles():
     assert found[["probability", "time_low", "time_high"]].to_numpy().tolist() == [[1, t, t] for t in (30, 70, 110)]
     [found] = pj.catalogue(tree(phase=rng.vonmises(3.1, 100, (2, 400, 1)))).itertuples()
     assert (found.probability, found.phase_low, found.phase_high) == pytest.approx((1, 2.935, 3.265), abs=0.03)
+
+
+def selected(held, sizes, rng, copies=0.0):
+    """The marks of the predictors that are `held`, a share of which is split over two objects."""
+    is_split = held & (rng.random(held.shape) < copies)
+    total, part = rng.normal(sizes, 0.05, held.shape), np.where(is_split, rng.normal(0, 0.3, held.shape), 0)
+    present, index = np.concatenate([held, is_split], axis=2), np.tile(np.arange(held.shape[2]), 2)
+    marks = {"j": index, "b": np.concatenate([total - part, part], axis=2)}
+    return {name: np.where(present, mark, np.nan) for name, mark in marks.items()}
+
+
+@pytest.mark.parametrize("predictors", [8, 64])
+@pytest.mark.parametrize("copies", [0.0, 0.12])
+@pytest.mark.parametrize("by", [None, "j"])
+def test_the_catalogue_lists_each_predictor_once(predictors, copies, by):
+    rng, chances, sizes = np.random.default_rng(0), np.full(predictors, 0.02), np.zeros(predictors)
+    chances[:8], sizes[:8] = [1, 0.02, 1, 0.6, 0.02, 1, 0.02, 0.3], [0.5, 0, 0.5, 0.3, 0.3, 0.5, 0, 0.12]
+    held = rng.random((2, 500, predictors)) < chances
+    # Two neighbours are so correlated that a draw holds one or the other.
+    held[..., 4] = ~held[..., 3]
+    found = pj.catalogue(tree(**selected(held, sizes, rng, copies)), by=by)
+    assert found["j"].tolist() == found["j_low"].tolist() == found["j_high"].tolist() == [0, 2, 3, 4, 5, 7]
+    np.testing.assert_allclose(found["probability"], held.mean(axis=(0, 1))[[0, 2, 3, 4, 5, 7]])
+
+
+def test_the_catalogue_lists_each_edge_of_a_graph_once():
+    rng, edges = np.random.default_rng(0), np.array([[0, 1], [0, 2], [1, 2], [1, 3.0]])
+    held = rng.random((2, 300, 4)) < [1, 0.9, 0.5, 1]
+    marks = {"tail": edges[:, 0], "head": edges[:, 1], "weight": rng.normal(1, 0.1, held.shape)}
+    found = pj.catalogue(tree(**{name: np.where(held, mark, np.nan) for name, mark in marks.items()}))
+    np.testing.assert_array_equal(found[["tail", "head"]], edges)
+
+
+def test_the_catalogue_takes_neither_a_vague_year_nor_an_uncertain_type_for_an_identity():
+    rng, size = np.random.default_rng(0), (2, 500, 3)
+    years = np.round(rng.normal([1870, 1890, 1945], [0.1, 1.5, 3], size))
+    found = pj.catalogue(tree(year=years, rate=rng.normal(2, 0.3, size)))
+    np.testing.assert_allclose(found[["probability", "year"]], [[1, 1870], [1, 1890], [1, 1945]], rtol=0.02)
+    found = pj.catalogue(tree(kind=rng.integers(8, size=size) * 1.0, centre=rng.normal([20, 50, 90], 0.3, size)))
+    np.testing.assert_allclose(found[["probability", "centre"]], [[1, 20], [1, 50], [1, 90]], rtol=0.02)
 
 
 def test_a_bayes_factor_refuses_a_prior_that_does_not_state_the_odds():
