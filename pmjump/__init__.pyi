@@ -90,4 +90,4 @@ from .distributions.scene.jumps import SplitMerge as SplitMerge
 from .distributions.scene.mark_distribution import MarkDistribution as MarkDistribution
 from .distributions.scene.mark_prior import MarkPrior as MarkPrior
 from .distributions.scene.region import Region as Region
-from .steppers.jump_diffusion.checks.statistical import MoveCheck as MoveCheck
+from .steppers.jump_diffusion.move_check.check import MoveCheck as MoveCheck

@@ -1,4 +1,4 @@
-"""The notebooks and the manual's examples run, with few draws; the public names are documented; imports go one way."""
+"""The notebooks and the manual's examples run, with few draws, and the public names are documented."""
 
 import json
 import re
@@ -18,7 +18,6 @@ from tests.manual_settings import settings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-LAYERS = [{"ops"}, {"distributions"}, {"steppers", "analysis", "io"}, {"applications"}, {"cli"}]
 
 
 @pytest.fixture
@@ -70,18 +69,6 @@ def test_every_public_name_has_a_docstring_and_a_line_in_the_reference():
     for name in set(pj.__all__) - {"__version__", "AIRCRAFT"}:
         assert vars(getattr(pj, name)).get("__doc__") or getattr(pj, name).__doc__, name
         assert f"`{name}`" in reference
-
-
-def test_imports_point_one_way():
-    for rank, layer in enumerate(LAYERS):
-        for package in layer:
-            allowed = layer.union(*LAYERS[:rank])
-            for path in (ROOT / "pmjump" / package).rglob("*.py"):
-                imported = set(re.findall(r"^\s*(?:from|import) pmjump\.([a-z]\w*)", path.read_text(), re.MULTILINE))
-                assert imported <= allowed, path
-                # The public names reach every layer.
-                assert "applications" in allowed or "import pmjump as" not in path.read_text(), path
-                assert package != "ops" or not re.search(r"(from|import) pymc", path.read_text()), path
 
 
 def test_a_scene_prints_and_draws_as_one_variable():

@@ -12,7 +12,6 @@ from arviz_stats import mcse
 from numpy.typing import NDArray
 
 from pmjump.distributions.scene.scene import free_scenes
-from pmjump.steppers.jump_diffusion.checks.reference import PerObject, Reference, Summaries
 from pmjump.steppers.jump_diffusion.compile.program import Program
 from pmjump.steppers.jump_diffusion.loop.codes import (
     BIRTH,
@@ -26,6 +25,7 @@ from pmjump.steppers.jump_diffusion.loop.codes import (
     SPLIT,
     WALK,
 )
+from pmjump.steppers.jump_diffusion.move_check.reference import PerObject, Reference, Summaries
 from pmjump.steppers.jump_diffusion.sampler import ChainSampler
 from pmjump.steppers.jump_diffusion.settings import move_odds
 from pmjump.steppers.jump_diffusion.step import JumpDiffusion

@@ -1,0 +1,1 @@
+"""The published statistical test of a move."""
