@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -156,9 +156,9 @@ class SnapshotLikelihood:
 
 
 @dataclass(frozen=True, eq=False)
-class _Listening:
+class _Snapshots:
     array: SensorArray
-    shape: ClassVar[Any] = (None,) * 5
+    shape: ClassVar[tuple[None, ...]] = (None,) * 5
 
     def draw(self, rng: np.random.Generator, size: int, *parameters: NDArray) -> NDArray:
         positions, snr, noise, snapshots = parameters
@@ -171,9 +171,12 @@ class SnapshotsRV(PythonRV):
     name = "array_snapshots"
     _print_name = ("ArraySnapshots", "\\operatorname{ArraySnapshots}")
 
-    def _supp_shape_from_params(self, dist_params: Any, param_shapes: Any = None) -> Sequence[Any]:
+    def _supp_shape_from_params(
+        self, dist_params: Sequence[Variable], param_shapes: object = None
+    ) -> Sequence[TensorLike]:
         array = self.distribution.array
-        return dist_params[0].shape[-2], len(array.waves), dist_params[3].ravel()[0], 2, len(array.elements)
+        positions, _, _, snapshots = dist_params
+        return positions.shape[-2], len(array.waves), snapshots.ravel()[0], 2, len(array.elements)
 
 
 class ArraySnapshots(pm.Distribution):
@@ -199,7 +202,7 @@ class ArraySnapshots(pm.Distribution):
     rv_type = SnapshotsRV
 
     def __new__(
-        cls, name: str, array: SensorArray, *args: Any, observed: ArrayLike | None = None, **kwargs: Any
+        cls, name: str, array: SensorArray, *args: TensorLike, observed: ArrayLike | None = None, **kwargs: TensorLike
     ) -> Variable:
         if observed is None:
             return pm.modelcontext(None).register_rv(cls.dist(array, *args, **kwargs), name)
@@ -220,14 +223,17 @@ class ArraySnapshots(pm.Distribution):
         if (positions.ndim, snr.ndim) != (3, 2):
             raise ValueError("positions must be (sources, steps, axes), and snr (sources, steps).")
         noise = pt.as_tensor(noise) * pytensor.shared(np.ones(len(array.waves)))
-        return SnapshotsRV.create(_Listening(array), [positions, snr, noise, pt.as_tensor(snapshots)])
+        return SnapshotsRV.create(_Snapshots(array), [positions, snr, noise, pt.as_tensor(snapshots)])
 
 
 @_logprob.register(SnapshotsRV)
-def _log_density(op: SnapshotsRV, values: Sequence[Variable], rng: Any, size: Any, *parameters: Any, **_: Any) -> Any:
-    (y,) = values
-    (positions, snr, noise, _snapshots) = parameters
+def _log_density(
+    op: SnapshotsRV, values: Sequence[Variable], rng: Variable, size: Variable, *parameters: Variable, **_: object
+) -> Variable:
+    [y] = values
+    positions, snr, noise, _snapshots = parameters
     array = op.distribution.array
-    geometry = pytensor.shared(np.ascontiguousarray(array.elements.T)), pytensor.shared(array.waves)
-    quiet = -((y**2).sum(axis=(0, 2, 3, 4)) / noise + y[:, 0, :, 0].size * pt.log(np.pi * noise)).sum()
-    return quiet + LogLikelihoodRatio()(y, *geometry, positions, snr, noise).sum()
+    elements = pytensor.shared(np.ascontiguousarray(array.elements.T))
+    waves = pytensor.shared(array.waves)
+    of_noise = -((y**2).sum(axis=(0, 2, 3, 4)) / noise + y[:, 0, :, 0].size * pt.log(np.pi * noise)).sum()
+    return of_noise + LogLikelihoodRatio()(y, elements, waves, positions, snr, noise).sum()
