@@ -16,7 +16,7 @@ from benchmarks import DATA
 from pmjump.analysis.scoring import f1_score, matched_labels
 from pmjump.applications.micrographs.initialise import basins
 from pmjump.applications.micrographs.intensity import normalised
-from pmjump.distributions.textures.log_ratios import log_ratios
+from pmjump.distributions.textures.log_ratios import smoothed_log_ratios
 from pmjump.io.folders import Companions, images_in, without_companions
 from pmjump.io.images import read_image, read_labels, read_probability
 
@@ -36,7 +36,9 @@ def tuned_watershed(model, train, test):
 
     def ratios(images):
         return [
-            log_ratios(replace(model.texture, gap_reach=0).log_densities(normalised(x, model.least_contrast)), 0)
+            smoothed_log_ratios(
+                replace(model.texture, gap_reach=0).log_densities(normalised(x, model.least_contrast)), 0
+            )
             for x in images
         ]
 

@@ -1,10 +1,10 @@
 """Textures, and the likelihood of an image given a scene of regions."""
 
 from pmjump.distributions.textures.log_ratios import (
-    Remembered as CachedTexture,
+    CachedTexture,
     between_objects,
-    log_ratios as smoothed_log_ratios,
     require_image,
+    smoothed_log_ratios,
     with_gaps,
 )
 from pmjump.distributions.textures.network import DEFAULT_STEPS, RIM, NetworkTraining

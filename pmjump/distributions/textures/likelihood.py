@@ -29,7 +29,7 @@ from pmjump.distributions.scene.region import Region
 from pmjump.distributions.scene.scene import SceneVariable
 from pmjump.distributions.scene.sums import sum_objects, sum_pairs
 from pmjump.distributions.textures.classical import Texture
-from pmjump.distributions.textures.log_ratios import ClassTextures, PlaneByPlane, Remembered, log_ratios
+from pmjump.distributions.textures.log_ratios import CachedTexture, ClassTextures, PlaneByPlane, smoothed_log_ratios
 from pmjump.ops.graphs import evaluate
 from pmjump.ops.python import PythonOp
 
@@ -77,7 +77,7 @@ class TextureLikelihood(BirthGuide):
     def maps(self, image: NDArray, smoothing: NDArray) -> NDArray:
         """The background's log density, then the log ratios."""
         densities = self.texture.log_densities(image)
-        return np.concatenate([densities[[_BACKGROUND]], log_ratios(densities, float(smoothing))])
+        return np.concatenate([densities[[_BACKGROUND]], smoothed_log_ratios(densities, float(smoothing))])
 
     def class_maps(self, image: NDArray, smoothing: NDArray) -> NDArray:
         maps = self.texture.class_evidence(image)
@@ -263,9 +263,9 @@ class GibbsTexture(Distribution):
                 )
             frame = pt.as_tensor(shape)[: region.ndim].astype("float64")
         if region.ndim == 3:
-            joined = Remembered(PlaneByPlane(joined), ndim=3)
-        elif not isinstance(joined, Remembered):
-            joined = Remembered(joined)
+            joined = CachedTexture(PlaneByPlane(joined), ndim=3)
+        elif not isinstance(joined, CachedTexture):
+            joined = CachedTexture(joined)
         likelihood = TextureLikelihood(joined, scene.layout, region, overlap, membranes is not None)
         return GibbsTextureRV.create(likelihood, _Parameters(scene, pt.as_tensor(frame), *settings))
 

@@ -44,7 +44,7 @@ class _Wrapped(Texture):
         return self.texture.classes
 
 
-class Remembered(_Wrapped):
+class CachedTexture(_Wrapped):
     """A texture that keeps its last results, since every chain asks for them and a network takes a while.
 
     All of the latest image's are kept, however large: a forked chain that called JAX for them would hang.
@@ -110,7 +110,7 @@ def with_gaps(probabilities: NDArray, reach: int) -> NDArray:
     return densities
 
 
-def log_ratios(log_densities: NDArray, smoothing: float) -> NDArray:
+def smoothed_log_ratios(log_densities: NDArray, smoothing: float) -> NDArray:
     """Each region's smoothed log ratio to the one around it."""
     return ndimage.gaussian_filter(np.diff(log_densities, axis=0), smoothing, axes=range(1, log_densities.ndim))
 

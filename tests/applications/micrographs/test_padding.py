@@ -143,6 +143,7 @@ def test_an_object_goes_on_over_dead_pixels(model):
     assert f1_score([(LABELS, result.labels)]) == 1 and result.objects["touches_frame"].sum() == 1
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_bright_ring_on_a_constant_background_does_not_hang():
     # Its filled hole lies below the background.
     distance = np.hypot(ROWS - 48, COLUMNS - 60)

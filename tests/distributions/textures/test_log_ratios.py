@@ -13,7 +13,7 @@ def test_the_latest_image_is_never_forgotten_so_that_no_forked_chain_calls_a_net
             return super().log_densities(image)
 
     monkeypatch.setattr(log_ratios, "_REMEMBERED_VALUES", 10)
-    texture = log_ratios.Remembered(log_ratios.ClassTextures([Counted(), Counted()]))
+    texture = log_ratios.CachedTexture(log_ratios.ClassTextures([Counted(), Counted()]))
     for image in np.random.default_rng(0).random((2, 8, 8)):
         calls.clear()
         texture.log_densities(image)
