@@ -38,7 +38,8 @@ class Display:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.bars.stop()
+        if not self.bars.disable:
+            self.bars.stop()
 
     def progress(self, stage: str, share: float) -> None:
         # Short of the total, at which the bar's clock would stop for good.
