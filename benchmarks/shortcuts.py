@@ -103,7 +103,7 @@ def compare(shortcut):
                 f"a warm start {plain_start / usual_start:.1f} ({usual_start:.1f} s with it)",
                 flush=True,
             )
-    if shortcut == "single_unit":
+    if shortcut in ("single_unit", "struct"):
         print(f"{shortcut:12}pulses    a cold start {cold_start(shortcut):.0f} s, and {cold_start(''):.0f} s with it")
 
 

@@ -2,14 +2,17 @@
 
 import ctypes
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
 import pytest
 
+import pmjump
 from pmjump.ops import linking
 from pmjump.ops._numba import arena, borrowed_storage, c_function, jit, shortcuts, struct
 from pmjump.ops._numba.arena import count_users
@@ -187,3 +190,11 @@ def test_structs_and_graphs_work_the_plain_way():
 @pytest.mark.slow
 def test_the_loop_keeps_the_models_density_the_plain_way():
     run_plainly("tests/steppers/jump_diffusion/test_density.py", "-k", "incremental and windowed")
+
+
+def test_numbas_internals_are_used_in_one_folder():
+    """Import-linter sees other libraries only as wholes."""
+    package = Path(pmjump.__file__).parent
+    internal = re.compile(r"numba\.(core|experimental|extending|np)|pytensor\.link\.numba\.cache|llvmlite")
+    users = {path.parent for path in package.rglob("*.py") if internal.search(path.read_text())}
+    assert users == {package / "ops" / "_numba"}
