@@ -15,10 +15,12 @@ from pytensor.graph.traversal import ancestors, toposort
 from pytensor.link.vm import VMLinker
 from pytensor.tensor.type import TensorType
 
+from pmjump.ops.empty_batches import ALLOW_EMPTY_BATCHES
+
 # For graphs that run once or on whole batches, where compiling costs more than it saves.
 INTERPRETED = Mode(
     VMLinker(use_cloop=False, c_thunks=False),
-    RewriteDatabaseQuery(include=["inline_ofg_expansion", "py_only"]),
+    RewriteDatabaseQuery(include=["inline_ofg_expansion", "py_only", ALLOW_EMPTY_BATCHES]),
 )
 _LARGEST_LITERAL = 4
 

@@ -38,7 +38,11 @@ def test_a_run_that_stopped_in_tuning_goes_on(tmp_path):
     np.testing.assert_array_equal(sample(folder, 9).posterior["s"][:, :5], first)
 
 
-def test_outlines_are_sampled_to_disk(tmp_path):
-    drawn = pj.sample_to_disk(tmp_path, 10, tune=10, chains=1, model=models.built(models.outlined)).posterior
-    assert drawn["s_outline"].shape == (1, 10, 4, 8, 2)
+def test_outlines_that_lie_apart_are_sampled_to_disk(tmp_path):
+    with pm.Model():
+        outline = pj.ClosedCurve.dist((60, 60), pj.Template.smooth(3.0, vertices=8))
+        scene = pj.Scene("s", pm.Binomial.dist(3, 0.2), {"outline": outline})
+        pj.GibbsTexture("image", scene, pj.GivenTexture(), observed=np.full((60, 60), 0.51))
+        drawn = pj.sample_to_disk(tmp_path, 20, tune=10, chains=1).posterior
+    assert drawn["s_outline"].shape == (1, 20, 3, 8, 2)
     assert drawn["s_count"].std() > 0

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pmjump.distributions.scene.capacity import SceneFullError
 from pmjump.steppers.jump_diffusion.compile.program import Data, Program
 from pmjump.steppers.jump_diffusion.loop import codes
-from pmjump.steppers.jump_diffusion.loop.calls import call_on_rows
+from pmjump.steppers.jump_diffusion.loop.calls import FIXED_SHAPE, call_on_rows
 from pmjump.steppers.jump_diffusion.loop.run import run_moves
 from pmjump.steppers.jump_diffusion.memory import allocate
 from pmjump.steppers.jump_diffusion.settings import Settings
@@ -63,12 +63,14 @@ class Block:
         coordinates = self.call("unconstrain", rows, rows, self.program.dimension)
         return coordinates[np.isfinite(coordinates).all(axis=1)]
 
-    def call(self, function: str, firsts: NDArray, seconds: NDArray, length: int, objects: int = 0) -> NDArray:
+    def call(
+        self, function: str, firsts: NDArray, seconds: NDArray, length: int, shape: tuple[int, int] = FIXED_SHAPE
+    ) -> NDArray:
         """One of the program's functions on corresponding rows. Each result is padded with zeros to `length`."""
         results = np.zeros((len(firsts), length))
         self.chain.status = codes.FINISHED
         firsts, seconds = (np.ascontiguousarray(rows, dtype=float) for rows in (firsts, seconds))
-        call_on_rows(self.chain, self.program.addresses[function], firsts, seconds, objects, results)
+        call_on_rows(self.chain, self.program.addresses[function], firsts, seconds, shape, results)
         self._raise_unless_finished(self.chain.status)
         return results
 

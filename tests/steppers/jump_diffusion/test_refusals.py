@@ -39,8 +39,8 @@ class Jitter(BlockedStep):
 
     name = "jitter"
 
-    def __init__(self, vars, model=None, **options):
-        self.vars, self.logp = vars, model.compile_logp()
+    def __init__(self, vars):
+        self.vars, self.logp = vars, pm.modelcontext(None).compile_logp()
 
     def step(self, point):
         self.logp({name: value + self.rng.normal(0, 0.1, value.shape) for name, value in point.items()})
@@ -107,10 +107,11 @@ def test_a_transformed_model_keeps_its_scene():
         ({"Y": Y[:50]}, "100 points.*50"),
         ({"t": T[:60]}, "60 points.*100"),
         ({"reach": np.nan}, "NaN"),
+        ({"Y": np.where(T == 50, np.nan, Y)}, "NaN"),
         ({"width": np.nan}, "NaN"),
         ({"t": T[::-1]}, "increasing order"),
     ],
-    ids=["long data", "short data", "short coordinates", "window", "function", "order"],
+    ids=["long data", "short data", "short coordinates", "window", "missing data", "function", "order"],
 )
 def test_data_that_no_longer_fit_are_refused(change, message):
     with pm.Model() as model:

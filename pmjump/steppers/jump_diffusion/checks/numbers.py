@@ -9,6 +9,7 @@ from pmjump.steppers.jump_diffusion.block import Block
 from pmjump.steppers.jump_diffusion.loop import codes
 
 _OBJECTS = 12
+_OFFSETS = (0.0, 0.5, 2.0)
 # Enough to meet NaN that only a few objects see, as in one predictor's column.
 _OBJECTS_IF_DATA_HOLD_NAN = 1000
 
@@ -23,7 +24,9 @@ def require_numbers(block: Block) -> None:
     rows = block.draw_rows(_OBJECTS_IF_DATA_HOLD_NAN if holds_nan else _OBJECTS, rng=np.random.default_rng(0))
     is_nan = _objects_give_nan(block, rows)
     is_always_nan = is_nan.size > 0 and is_nan.all()
-    if is_always_nan or (holds_nan and (is_nan.any() or _scenes_give_nan(block, rows).any())):
+    if is_always_nan or (
+        holds_nan and (is_nan.any() or _signal_gives_nan(block) or _scenes_give_nan(block, rows).any())
+    ):
         raise ValueError(
             f"The log density is NaN for objects that the prior of {program.name!r} allows, so they could never be "
             "found. Look for NaN in the data, and in what its summed functions, windows and interactions return."
@@ -53,10 +56,22 @@ def _term_is_nan(block: Block, coordinates: NDArray) -> bool:
     return bool(np.isnan(points) or np.isnan(patch[codes.BOX_SIZE :][: int(points)]).any())
 
 
+def _signal_gives_nan(block: Block) -> bool:
+    """Whether some point's likelihood is NaN under the present signal and under offsets of it, as missing data make it."""
+    if "likelihood" not in block.program.functions:
+        return False
+    signal = block.chain.signal
+    totals = signal.total + np.array(_OFFSETS)[:, None]
+    *leading, columns = block.data.signal_shape
+    spans = np.tile(signal.frame, (len(totals), 1))
+    responses = block.call("likelihood", totals, spans, len(signal.response), shape=(prod(leading), columns))
+    return bool(np.isnan(responses[:, : len(signal.total)]).all(axis=0).any())
+
+
 def _scenes_give_nan(block: Block, rows: NDArray) -> NDArray:
     """For the terms that are not local, on scenes of the likeliest count above 0."""
     if "whole" not in block.program.functions:
         return np.zeros(0, dtype=bool)
     count = 1 + int(np.argmax(block.count_probabilities()[1:]))
     scenes = rows[: len(rows) // count * count].reshape(-1, count * block.program.width)
-    return np.isnan(block.call("whole", scenes, scenes, 1, objects=count)[:, codes.VALUE])
+    return np.isnan(block.call("whole", scenes, scenes, 1, shape=(count, 0))[:, codes.VALUE])

@@ -34,11 +34,13 @@ def result_of(chain: Chain, function: int, first: Floats, second: Floats) -> Flo
 
 
 @entry
-def call_on_rows(chain: Chain, function: int, firsts: Matrix, seconds: Matrix, objects: int, results: Matrix) -> None:
-    """For Python. A row of `firsts` holds `objects` objects, if the function takes a whole scene."""
+def call_on_rows(
+    chain: Chain, function: int, firsts: Matrix, seconds: Matrix, shape: tuple[int, int], results: Matrix
+) -> None:
+    """For Python. `shape` is that of a row of `firsts`, if the function does not fix it."""
     _, room = results.shape
     for row in range(len(results)):
-        call(chain, function, at(firsts, row), at(seconds, row), (objects, 0), at(results, row), room)
+        call(chain, function, at(firsts, row), at(seconds, row), shape, at(results, row), room)
 
 
 @compiled
