@@ -57,7 +57,7 @@ def _term_is_nan(block: Block, coordinates: NDArray) -> bool:
 
 
 def _signal_gives_nan(block: Block) -> bool:
-    """Whether some point's likelihood is NaN under the present signal and under offsets of it, as missing data make it."""
+    """Whether some point's likelihood is NaN under the present signal and offsets of it, as with missing data."""
     if "likelihood" not in block.program.functions:
         return False
     signal = block.chain.signal
