@@ -100,21 +100,23 @@ def _ridge():
     return 0.4 + 0.45 * np.exp(-((rows - 7) ** 2) / 10 - (columns - 8) ** 2 / 60)
 
 
-def _membrane(turning, least_arcs=1):
-    path = pj.OpenCurve.dist(FRAME, arc_length=3.5, width=1.5, turning=turning, most_arcs=5)
-    return {"arcs": pm.DiscreteUniform.dist(least_arcs, 5), "path": path}
+def _membrane():
+    path = pj.OpenCurve.dist(FRAME, arc_length=3.5, width=1.5, turning=0.4, most_arcs=5)
+    return {"arcs": pm.DiscreteUniform.dist(1, 5), "path": path}
 
 
 def membranous():
-    scene = pj.Scene("s", count=_count(), marks=_membrane(0.4))
+    scene = pj.Scene("s", count=_count(), marks=_membrane())
     pj.GibbsTexture("image", scene, pj.GivenTexture(), temperature=10.0, observed=_ridge())
 
 
 def open_or_closed():
+    """Three arcs that turn freely are often three sides of a square, and so can close."""
     template = pj.Template.smooth(3.3, radius_spread=0.1, roughness=0.25, vertices=8)
     marks = {
-        "closed": pm.Bernoulli.dist(0.04),
-        **_membrane(1.0, least_arcs=4),
+        "closed": pm.Categorical.dist([0.9, 0.1]),
+        "arcs": pm.DiscreteUniform.dist(3, 3),
+        "path": pj.OpenCurve.dist(FRAME, arc_length=4.6, width=1.5, turning=1.0, most_arcs=3),
         "outline": pj.ClosedCurve.dist(FRAME, template),
     }
     scene = pj.Scene("s", count=_count(), marks=marks)

@@ -35,9 +35,9 @@ def test_its_stated_jacobian_matches_finite_differences(jump):
     )
     image = [value.ravel() for value in (*made.values(), *undo.values()) if value.dtype == "float64"]
     mapped = InterpretedFunction([vector], [pt.concatenate(image), stated])
-    row = scene.prior.marks.draw(rng, 1, [], {"closed": [1], "arcs": [4]})
+    row = scene.prior.marks.draw(rng, 1, [], {"closed": [1], "arcs": [3]})
     drawn = there.auxiliary.draw(rng, 1, evaluate(there.auxiliary.outside))
-    drawn |= {"extra": np.array([-1])} if "extra" in drawn else {}
+    drawn |= {"extra": np.array([0])} if "extra" in drawn else {}
     start = np.concatenate([layout.join(row)[0], there.layout.join(drawn)[0] if drawn else []])
     continuous = [not c.discrete for c in (*layout.columns, *there.layout.columns) for _ in range(c.size)]
     nudges = 1e-6 * np.eye(len(start))[continuous]

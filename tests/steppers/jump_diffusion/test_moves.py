@@ -195,8 +195,7 @@ class TestMembranes:
 
 @pytest.mark.slow
 def test_opening_and_closing():
-    beside = ["langevin", "growth", "reversal"]
-    check_of(models.open_or_closed).require("opening", beside=beside, counts=[1], draws=12_000, moves=300)
+    check_of(models.open_or_closed).require("opening", beside=["langevin"], counts=[1], draws=7000, moves=500)
 
 
 class TestClassesOfTracedShapes:
