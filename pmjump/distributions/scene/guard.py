@@ -21,21 +21,22 @@ _MOVED_BY_PYMC = "joined_inputs"
 
 
 @kernel
-def _require_whole_count(value: NDArray, count: NDArray) -> NDArray:
-    if not abs(value[COUNT_ENTRY] - count.item()) < _TOLERANCE:
+def _require_whole_count(value: NDArray) -> NDArray:
+    count = value[COUNT_ENTRY]
+    if not abs(count - np.rint(count)) < _TOLERANCE:
         raise ValueError(_REFUSAL)
     return np.zeros(())
 
 
 class RequireJumps(IndexOp):
-    """Zero, as a term of a scene's log density, from its value and its count.
+    """Zero, as a term of a scene's log density, from its value.
 
     It refuses to compile for PyMC's own steps and optimisers. Any other method is stopped as soon as it moves the count
-    in the value's header off the number of objects.
+    in the value's header off a whole number.
     """
 
     run = _require_whole_count
-    input_dtypes = ("float64", "int64")
+    input_dtypes = ("float64",)
 
     def output_types(self, *inputs: TensorVariable) -> list[pt.TensorType]:
         return [pt.dscalar]

@@ -73,7 +73,7 @@ class ScenePrior:
             count_log_probabilities(self.count, objects.shape[0], of_count)
             + sum_objects(self.layout, objects, lambda **marks: self.marks.log_density(marks, of_marks))
             + self.log_interaction(objects, parameters)
-            + RequireJumps()(value, objects.shape[0])
+            + RequireJumps()(value)
         )
 
     def draw(self, rng: np.random.Generator, size: int, *parameters: NDArray) -> NDArray:
