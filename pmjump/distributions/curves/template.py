@@ -2,7 +2,7 @@
 
 With points as complex numbers and w = exp(2 pi i / n), edge k of the unit circle is multiplied by a
 factor whose Fourier coefficients are c_f. Closure removes c_{-1}, and c_0 = 1 sets the size apart. A
-stationary Gaussian law for the factors is block-circulant: each pair (c_f, conj c_{-f}) is independent.
+stationary Gaussian distribution for the factors is block-circulant: each pair (c_f, conj c_{-f}) is independent.
 """
 
 from abc import ABC, abstractmethod
@@ -81,7 +81,7 @@ class Shapes(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Template(Shapes):
-    """A law for outlines: a block-circulant Gaussian for shape, and a log-normal for size.
+    """A distribution of outlines: a block-circulant Gaussian for shape, and a log-normal for size.
 
     Make one with `smooth`, `from_outlines` or `from_labels`.
 
@@ -115,7 +115,7 @@ class Template(Shapes):
 
     @classmethod
     def from_outlines(cls, outlines: Iterable[ArrayLike], *, vertices: int = 32, mirror: bool = False) -> "Template":
-        """Estimate the law from tracings, each an (m, 2) array of (row, column) points in either direction.
+        """Estimate it from tracings, each an (m, 2) array of (row, column) points in either direction.
 
         With `mirror`, an outline and its mirror image are equally likely (Kent's symmetry).
         """
@@ -140,7 +140,7 @@ class Template(Shapes):
     def from_labels(
         cls, labels: ArrayLike | Sequence[ArrayLike], *, vertices: int = 32, mirror: bool = False
     ) -> "Template":
-        """Estimate the law from one instance label image or several, from the objects clear of the frame."""
+        """Estimate it from one instance label image or several, from the objects clear of the frame."""
         images = [labels] if np.ndim(labels[0]) == 1 else labels  # type: ignore[index]
         traced = [outline for image in images for outline in trace_labels(np.asarray(image), clear_only=True)]  # type: ignore[union-attr]
         return cls.from_outlines(traced, vertices=vertices, mirror=mirror)

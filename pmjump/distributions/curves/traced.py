@@ -25,7 +25,7 @@ _FOLDS = 5
 
 @dataclass(frozen=True, eq=False)
 class TracedTemplate(Shapes):
-    """A Gaussian law for deformations of a traced outline, under a uniform rotation and a log-normal scale.
+    """A Gaussian distribution for deformations of a traced outline, under a uniform rotation and a log-normal scale.
 
     Outlines are (n, 2) arrays of (row, column) points that correspond from one to the next. Those that run
     clockwise are reversed, so that all are positively oriented.
