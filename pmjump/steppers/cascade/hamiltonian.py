@@ -115,6 +115,8 @@ class Hamiltonian:
             self.position = self.space.steps_to(point)
             self.energy, self.force = self.space(self.position)
 
+    # A trajectory that diverges may overflow, and is then rejected.
+    @np.errstate(over="ignore", invalid="ignore")
     def draw(self, tune: bool) -> tuple[Point, Statistics]:
         step_size = np.float32(self.step_size.current(tune) * self.rng.uniform(*_STEP_SIZE_JITTER))
         momentum = self.space.numpy.asarray(self.rng.standard_normal(self.space.size, np.float32))
