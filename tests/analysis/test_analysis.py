@@ -72,7 +72,7 @@ import arviz as az, pymc as pm, pmjump as pj
 from tests.analysis.test_analysis import peaks
 idata = az.from_netcdf({str(tmp_path / "saved.nc")!r})
 assert az.summary(idata, round_to="none").loc["s_count", "mean"] == pytest.approx(idata.posterior["s_count"].mean())
-    assert len(pj.catalogue(idata)) >= 2
+assert len(pj.catalogue(idata)) >= 2
 with pm.Model():
     peaks()
     idata.update(pm.sample_posterior_predictive(idata, progressbar=False))

@@ -47,9 +47,11 @@ def heard_from(array, direction, snr=0.3):
 )
 def test_no_direction_is_below_the_horizon(array, direction, observed):
     result = pj.track(heard_from(array, direction), array.elements, draws=15)
-    paths = result.posterior["posterior/tracks_path"].to_numpy()[:, :, 0]
-    drawn = result.posterior["constant_data/basis"].to_numpy()[3:-3] @ paths
-    assert np.nanmax(np.linalg.norm(drawn, axis=-1)) <= 1 + 1e-6
+    posterior = result.posterior["posterior"]
+    drawn = result.posterior["constant_data/basis"].to_numpy() @ posterior["tracks_path"].to_numpy()
+    first, last = (posterior[f"tracks_{end}"].to_numpy()[..., None] for end in ("first", "last"))
+    is_present = (first <= np.arange(60)) & (np.arange(60) <= last)
+    assert 0.85 < np.linalg.norm(drawn, axis=-1)[is_present].max() <= 1 + 1e-6
     assert len(result.tracks) == 60
     assert np.hypot(result.tracks["u"], result.tracks["v"]).max() <= 1
     assert result.tracks["u_sd"].min() > 2e-4

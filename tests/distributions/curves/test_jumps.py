@@ -14,21 +14,24 @@ from tests import models
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(params=["growth", "reversal", "opening"])
-def jump(request):
-    scene = models.built(models.open_or_closed)["s"]
-    [found] = [jump for jump in curve_jumps(scene.prior.marks.priors([])) if jump.name == request.param]
+def jump_of(scene, name):
+    [found] = [jump for jump in curve_jumps(scene.prior.marks.priors([])) if jump.name == name]
     return found
 
 
-def test_it_is_undone_by_its_reverse(jump):
-    with models.built(models.open_or_closed) as model:
-        assert pj.check_jump(jump, model["s"]) is None
+@pytest.mark.parametrize(
+    ("define", "name"),
+    [(models.membranous, "growth"), (models.membranous, "reversal"), (models.open_or_closed, "opening")],
+)
+def test_it_is_undone_by_its_reverse(define, name):
+    with models.built(define) as model:
+        assert pj.check_jump(jump_of(model["s"], name), model["s"]) is None
 
 
-def test_its_stated_jacobian_matches_finite_differences(jump):
+@pytest.mark.parametrize("name", ["growth", "reversal", "opening"])
+def test_its_stated_jacobian_matches_finite_differences(name):
     scene = models.built(models.open_or_closed)["s"]
-    there, back = jump.directions[0]
+    there, back = jump_of(scene, name).directions[0]
     layout, rng, vector = scene.layout, np.random.default_rng(0), pt.dvector()
     [made], undo, stated = apply_direction(
         there, back, layout, [layout.split(vector)], there.layout.split(vector[layout.width :])
