@@ -1,11 +1,15 @@
 """Running a command, and measuring it with all of its processes."""
 
+import json
+import os
 import subprocess
 import sys
 import time
 from contextlib import suppress
 
 import psutil
+
+from benchmarks import PEERS
 
 
 def measured(*arguments, python=sys.executable, **options):
@@ -23,3 +27,10 @@ def measured(*arguments, python=sys.executable, **options):
 
 def pmjump(*arguments, **options):
     return measured("-m", "pmjump", *arguments, **options)
+
+
+def peer_output(script, *arguments):
+    """The line of JSON that a peer's script ends with."""
+    command = [sys.executable, "-B", script, *map(str, arguments)]
+    output = subprocess.check_output(command, cwd=PEERS, env=os.environ | {"OMP_NUM_THREADS": "1"})
+    return json.loads(output.splitlines()[-1])

@@ -82,6 +82,7 @@ from .steppers.cascade.step import Cascade as Cascade
 from .steppers.comparison import compare_samplers as compare_samplers
 from .steppers.jump_diffusion.annealing import anneal as anneal
 from .steppers.jump_diffusion.checks.round_trip import check_jump as check_jump
+from .steppers.jump_diffusion.evidence import log_evidence as log_evidence
 from .steppers.jump_diffusion.step import JumpDiffusion as JumpDiffusion, Langevin as Langevin
 from .steppers.to_disk import sample_to_disk as sample_to_disk
 

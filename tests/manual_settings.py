@@ -24,6 +24,11 @@ def peaks(name):
     return {"model": model, name: scene, "t": T, "y": Y}
 
 
+def evidence(monkeypatch):
+    monkeypatch.setattr(pj, "log_evidence", partial(pj.log_evidence, mcse=1.0))
+    return peaks("peaks")
+
+
 def points():
     with pm.Model() as model:
         return {"model": model, "scene": pj.Scene("points", pm.Poisson.dist(3), {"x": pm.Normal.dist()})}
@@ -67,11 +72,11 @@ def window():
 def settings(page, monkeypatch):
     """For each of a page's examples that does not start with its imports, a function that gives its names."""
     return {
-        "diagnostics.md": [partial(peaks, "peaks")],
+        "diagnostics.md": [partial(evidence, monkeypatch), partial(peaks, "peaks")],
         "micrographs.md": [partial(training, monkeypatch), groups, trained],
         "outlines.md": [textures],
         "sampling.md": [partial(peaks, "pulses"), partial(peaks, "pulses"), points],
         "scale.md": [slide],
-        "scenes.md": [dict, window],
+        "scenes.md": [dict, window, lambda: {"t": T, "y": Y}],
         "shapes.md": [textures] * 3,
     }.get(page, [])

@@ -17,6 +17,7 @@ from pmjump.distributions.scene.marks import require_distribution
 _LARGEST_RHAT = 1.05
 # A chain is stuck if it never leaves a count that the others leave this often, on average.
 _MANY_CHANGES = 10
+_FEW_ROUND_TRIPS = 10
 
 
 class BayesFactor(NamedTuple):
@@ -103,6 +104,9 @@ def diagnose(idata: xr.DataTree, scene: SceneName = None) -> pd.DataFrame:
 
     Warns of each chain whose count is stuck, and of chains that disagree. ``attrs["stuck_chains"]`` lists the
     former. A count that never changes is taken as certain, not stuck, only if several chains agree on it.
+
+    ``attrs["round_trips"]`` counts, for each chain that tempers, the states that came back from its hottest rung. Too
+    few are warned of.
     """
     draws = SceneDraws.read(idata, scene)
     table = convergence(draws)
@@ -117,9 +121,24 @@ def diagnose(idata: xr.DataTree, scene: SceneName = None) -> pd.DataFrame:
         )
         warnings.warn(
             f"The count of {draws.name!r} is stuck: it never changed in {places}. Run several chains for longer, "
-            "or pass jump={'temperature': 20} to pm.sample.",
+            "or pass jump={'rungs': 8} to pm.sample.",
             stacklevel=2,
         )
     elif apart := table.index[table["r_hat"] > _LARGEST_RHAT].tolist():
         warnings.warn(f"The chains of {draws.name!r} disagree on {apart}. Tune and draw for longer.", stacklevel=2)
+    table.attrs["round_trips"] = trips = _round_trips(idata)
+    if few := [chain for chain, made in trips.items() if made < _FEW_ROUND_TRIPS]:
+        warnings.warn(
+            f"Chains {few} found separate modes, and made under {_FEW_ROUND_TRIPS} round trips of their temperatures, "
+            "so the modes' shares are uncertain. Draw for longer.",
+            stacklevel=2,
+        )
     return table
+
+
+def _round_trips(idata: xr.DataTree) -> dict[int, int]:
+    """By chain, for those that temper."""
+    if "sample_stats" not in idata.children or "jump_round_trips" not in (statistics := idata["sample_stats"]):
+        return {}
+    chains = (statistics.to_dataset().sel(chain=chain) for chain in statistics["chain"])
+    return {int(one["chain"]): int(one["jump_round_trips"].sum()) for one in chains if one["jump_rungs"].max() > 1}

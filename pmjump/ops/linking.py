@@ -162,6 +162,8 @@ def _count_no_users(change: int) -> None:
 
 def _mode() -> Mode:
     mode = get_mode("NUMBA").including("local_check_parameter_to_ninf_switch", bounds.ALWAYS_CHECK_INDICES)
+    # A formula that is fused with its sum is not vectorised.
+    mode = mode.excluding("fuse_elemwise", "wrap_reduced_gather_in_elemwise")
     return mode.including(exponential.REWRITE) if exponential.is_taken() else mode
 
 

@@ -1,6 +1,7 @@
 """`compare_samplers`: one model under jump-diffusion and under its Metropolis rivals."""
 
 import time
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,9 @@ from pmjump.analysis.counts import convergence, count_probabilities
 from pmjump.analysis.draws import SceneDraws
 from pmjump.distributions.scene.scene import SceneVariable, free_scenes
 from pmjump.steppers.switches import obstacle, switched_model
+
+# The model with switches has so many slots for each object of the largest scene that was drawn.
+_ROOM = 1.5
 
 
 def timed_sample(draws: int, *, tune: int, chains: int, **options: Any) -> tuple[xr.DataTree, float]:
@@ -58,19 +62,20 @@ def compare_samplers(
     if len(chosen) != 1 or tune < 1:
         raise ValueError(f"Pass scene= one of the model's scenes, {[rv.name for rv in scenes]}, and a positive tune.")
     options |= {"tune": tune, "chains": chains, "random_seed": random_seed}
-    plain = {"diffusion": "random_walk", "births": "prior", "split_merge": False}
+    plain = {"diffusion": "random_walk", "births": "prior", "rungs": 1, "split_merge": False}
     runs = {
         "jump-diffusion": timed_sample(draws, model=model, **options),
         "random-walk reversible jump": timed_sample(draws, model=model, jump=plain, **options),
     }
-    left_out = obstacle(model, chosen[0], len(scenes)) if switches else "switches=False"
+    first = count_probabilities(runs["jump-diffusion"][0], chosen[0])
+    slots = min(chosen[0].prior.capacity, ceil(_ROOM * (first.index.max() + 2)))
+    left_out = obstacle(model, chosen[0], len(scenes), slots) if switches else "switches=False"
     if left_out is None:
-        switched, on = switched_model(model, chosen[0])
+        switched, on = switched_model(model, chosen[0], slots)
         with switched:
             steps = [pm.BinaryGibbsMetropolis([on]), pm.Metropolis([rv for rv in switched.free_RVs if rv is not on])]
             options.pop("initvals", None)
             runs["Metropolis with switches"] = timed_sample(draws, step=steps, **options)
-    first = count_probabilities(runs["jump-diffusion"][0], chosen[0])
     table = pd.DataFrame.from_dict({name: _row(*run, chosen[0], first) for name, run in runs.items()}, orient="index")
     table.attrs["left_out"] = left_out
     return table

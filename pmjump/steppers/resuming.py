@@ -27,7 +27,6 @@ class Store(Protocol):
 # By the name that a file holds it under: an owner, and its attribute that a chain carries from draw to draw.
 # That is an array, a number, a list of those, or a generator.
 type Carried = Mapping[str, tuple[object, str]]
-type Stored = Mapping[str, NDArray]
 
 
 def snapshot(state: Carried) -> dict[str, ArrayLike]:
@@ -68,7 +67,7 @@ def _interrupt_held() -> Iterator[None]:
         signal.raise_signal(signal.SIGINT)
 
 
-def _stored_draws(store: Store, count: int) -> Iterator[Draw]:
+def stored_draws(store: Store, count: int) -> Iterator[Draw]:
     done = 0
     while done < count:
         arrays = store.load(f"draws-{done}")
@@ -86,16 +85,9 @@ def _stored_draws(store: Store, count: int) -> Iterator[Draw]:
 
 
 def run_chain(
-    advance: Callable[[int], Draw],
-    total: int,
-    state: Callable[[], Carried],
-    store: Store | None,
-    upgrade: Callable[[Stored], Stored] = dict,
+    advance: Callable[[int], Draw], total: int, state: Callable[[], Carried], store: Store | None
 ) -> Iterator[Draw]:
-    """Yield `total` draws: first any that `store` holds, then `advance(index)` for the rest.
-
-    `upgrade` brings a state that an earlier release stored to today's names.
-    """
+    """Yield `total` draws: first any that `store` holds, then `advance(index)` for the rest."""
     if store is None:
         yield from map(advance, range(total))
         return
@@ -104,10 +96,10 @@ def run_chain(
     due = time.monotonic() + _SECONDS_BETWEEN_SAVES
     is_whole = True
     if store.holds("state"):
-        stored = upgrade(store.load("state"))
+        stored = store.load("state")
         restore(state(), stored)
         saved = int(stored["done"])
-        yield from _stored_draws(store, saved)
+        yield from stored_draws(store, saved)
 
     def save() -> None:
         nonlocal saved, due

@@ -15,29 +15,28 @@ from pmjump.ops.graphs import substitute
 _MOST_SLOTS = 200
 
 
-def obstacle(model: pm.Model, scene: SceneVariable, scenes: int) -> str | None:
+def obstacle(model: pm.Model, scene: SceneVariable, scenes: int, slots: int) -> str | None:
     """Why the model has no plain form with switches, if it has none."""
     prior = scene.prior
     formula = prior.marks.formula
     of_marks = prior.divide(scene.parameters).of_marks
     if scenes > 1:
         return "the model has several scenes"
-    if prior.capacity > _MOST_SLOTS:
-        return f"the scene has more than {_MOST_SLOTS} slots"
+    if slots > _MOST_SLOTS:
+        return f"it would need more than {_MOST_SLOTS} slots"
     if set(formula.arguments) & set(ancestors(formula.outputs)) or set(model.free_RVs) & set(ancestors(of_marks)):
         return "the marks' priors depend on other variables"
     return None
 
 
-def switched_model(model: pm.Model, scene: SceneVariable) -> tuple[pm.Model, Variable]:
+def switched_model(model: pm.Model, scene: SceneVariable, slots: int) -> tuple[pm.Model, Variable]:
     """The same posterior, and its switches. A slot that is off keeps drawing its marks from their prior."""
     prior = scene.prior
     name = scene.name
     point = model.initial_point()
-    slots = prior.capacity
     parameters = model.replace_rvs_by_values(scene.parameters)
     of_count, of_marks, _ = prior.divide(parameters)
-    start = prior.layout.unpack(point[name])
+    start = prior.layout.unpack(point[name])[:slots]
     rng = np.random.default_rng(0)
     rows = np.vstack([start, prior.marks.draw_rows(rng, slots - len(start), [x.eval() for x in of_marks])])
     priors = substitute(prior.marks.formula.outputs, dict(zip(prior.marks.formula.captured, of_marks, strict=True)))
@@ -48,7 +47,7 @@ def switched_model(model: pm.Model, scene: SceneVariable) -> tuple[pm.Model, Var
             for rv, (mark, first) in zip(priors, prior.layout.split(rows).items(), strict=True)
         ]
         padded = pt.where(on[:, None], pt.concatenate([mark.reshape((slots, -1)) for mark in marks], axis=1), np.nan)
-        value = pt.specify_shape(pt.concatenate([pt.zeros(HEADER_SIZE), padded.ravel()]), prior.shape)
+        value = pt.concatenate([pt.zeros(HEADER_SIZE), padded.ravel()])
         free = {v: _flat(v, point[v.name]) for v in model.value_vars if v.name != name}
         count = pm.Deterministic(f"{name}_count", on.sum())
         arrangements = pt.gammaln(slots + 1.0) - pt.gammaln(count + 1.0) - pt.gammaln(slots - count + 1.0)

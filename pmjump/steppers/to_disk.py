@@ -1,7 +1,7 @@
 """`sample_to_disk`: sampling that survives a crash."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack, closing, suppress
 from numbers import Integral
 from pathlib import Path
@@ -16,7 +16,8 @@ from pymc.util import get_default_varnames
 
 from pmjump.distributions.deformations.groups import action_of
 from pmjump.distributions.scene.interpreted import InterpretedFunction
-from pmjump.distributions.scene.scene import as_scene
+from pmjump.distributions.scene.results import without_empty_slots
+from pmjump.distributions.scene.scene import as_scene, free_scenes
 from pmjump.io.checkpoint import Checkpoint
 from pmjump.steppers.cascade.step import Cascade
 from pmjump.steppers.jump_diffusion.step import CompiledStep, JumpDiffusion
@@ -26,7 +27,11 @@ from pmjump.steppers.resuming import Draw
 _PROBES = 3
 
 
-def _claim(checkpoint: Checkpoint, about: Mapping[str, object]) -> None:
+def _scene_names(model: pm.Model) -> list[str]:
+    return [scene.name for scene in free_scenes(model)]
+
+
+def _claim(checkpoint: Checkpoint, about: Mapping[str, object], scenes: Collection[str]) -> None:
     """Refuse a folder that holds anything but this same run."""
     folder = checkpoint.folder
     if not checkpoint.holds("run"):
@@ -35,6 +40,9 @@ def _claim(checkpoint: Checkpoint, about: Mapping[str, object]) -> None:
         checkpoint.save("run", {"about": json.dumps(about)})
     stored = json.loads(checkpoint.load("run")["about"].item())
     stored["step"] = upgraded_description(stored["step"])
+    # Format 1 recorded the slots of scenes, which are storage.
+    for name in scenes:
+        stored["model or data"][0].pop(name, None)
     # The first folders of format 1 do not say all that later ones do.
     if changed := [name for name, value in about.items() if stored.get(name, value) != value]:
         raise FileExistsError(f"{folder} holds a run that differs in its {changed[0]}. Name a new folder.")
@@ -61,7 +69,7 @@ def _identity(model: pm.Model, start: Mapping[str, NDArray]) -> dict[str, object
                 point[name] = rv.prior.occupied(rng, *parameters)
             else:
                 point[name] = (start[name] + rng.normal(0, 0.1, start[name].shape)).astype(start[name].dtype)
-    shapes = {name: list(np.shape(value)) for name, value in start.items()}
+    shapes = {name: list(np.shape(value)) for name, value in start.items() if name not in _scene_names(model)}
     return {"model or data": [shapes, at(start)], "priors, likelihood or data": list(map(at, points))}
 
 
@@ -102,7 +110,7 @@ def sample_to_disk(
     start = model.initial_point(random_seed=random_seed)
     checkpoint = Checkpoint(Path(folder))
     settings = {"step": step.description, "tune": int(tune), "chains": int(chains), "random_seed": int(random_seed)}
-    _claim(checkpoint, settings | _identity(model, start))
+    _claim(checkpoint, settings | _identity(model, start), _scene_names(model))
     start = step.best if isinstance(step, Cascade) and step.searches and tune else start
     rows: list[tuple[Draw, ...]] = []
     with ExitStack() as stack, suppress(KeyboardInterrupt):
@@ -128,4 +136,5 @@ def _tree(model: pm.Model, chains: list[tuple[Draw, ...]]) -> xr.DataTree:
     coords, dims = coords_and_dims_for_inferencedata(model)
     groups = {"posterior": posterior, "sample_stats": statistics}
     groups |= {"observed_data": find_observations(model), "constant_data": find_constants(model)}
-    return arviz_base.from_dict({name: group for name, group in groups.items() if group}, coords=coords, dims=dims)
+    tree = arviz_base.from_dict({name: group for name, group in groups.items() if group}, coords=coords, dims=dims)
+    return without_empty_slots(tree, model)

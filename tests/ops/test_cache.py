@@ -120,11 +120,11 @@ def test_nothing_is_read_or_written_if_the_cache_is_off(package):
 
 
 def test_the_loops_key_covers_constants_from_other_files_and_numbas_settings(monkeypatch):
-    found = {code_key(run.run_moves.__wrapped__)}
+    found = {code_key(run.run_loop.__wrapped__)}
     monkeypatch.setattr(transfer, "HEADER_SIZE", transfer.HEADER_SIZE + 1)
-    found.add(code_key(run.run_moves.__wrapped__))
+    found.add(code_key(run.run_loop.__wrapped__))
     monkeypatch.setattr(numba.config, "BOUNDSCHECK", 1)
-    found.add(code_key(run.run_moves.__wrapped__))
+    found.add(code_key(run.run_loop.__wrapped__))
     assert len(found - {None}) == 3
 
 

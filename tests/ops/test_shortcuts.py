@@ -152,6 +152,15 @@ def test_exp_and_log_are_numpys_out_to_their_limits(ours, numpys, arguments):
     np.testing.assert_allclose(in_graph(x), expected, rtol=1e-13, atol=5e-324)
 
 
+@pytest.mark.parametrize(("ours", "numpys"), [(pt.sin, np.sin), (pt.cos, np.cos)], ids=["sin", "cos"])
+def test_sine_and_cosine_are_numpys_to_the_rounding_of_their_argument(ours, numpys):
+    x = np.concatenate([np.linspace(-20, 20, 4001), np.geomspace(1e-300, 1e12, 2000), np.pi / 2 * np.arange(-50, 50)])
+    in_graph = linked(ours)
+    assert np.all(abs(in_graph(x) - numpys(x)) <= 1e-15 * np.maximum(1, abs(x)))
+    assert np.all(abs(in_graph(np.geomspace(1e15, 1e300, 500))) <= 1 + 1e-15)
+    assert np.isnan(in_graph(np.array([np.nan, np.inf, -np.inf, np.nan]))).all()
+
+
 def test_this_numba_is_built_as_every_shortcut_assumes():
     assert arena.is_taken() and jit.is_single_unit() and struct.IS_BORROWED
 

@@ -1,5 +1,6 @@
 """Scenes: a variable number of objects, their prior, sums over them, and the interface of templates."""
 
+from pmjump.distributions.scene import results as results  # Importing it makes PyMC leave out empty slots.
 from pmjump.distributions.scene.births import Births
 from pmjump.distributions.scene.interpreted import InterpretedFunction
 from pmjump.distributions.scene.jumps import Jump, Jumped, SplitMerge

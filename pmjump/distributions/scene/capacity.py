@@ -14,6 +14,9 @@ from pmjump.ops.graphs import Formula
 LARGEST_CAPACITY = 100_000
 _TAIL = 1e-12
 _HYPERPRIOR_DRAWS = 500
+# Spare slots hold so many numbers, which is 8 kB a draw. Wide objects get as many slots again, up to a limit.
+_SPARE_NUMBERS = 512
+_SPARE_SLOTS_OF_WIDE_MARKS = 256
 
 
 class SceneFullError(RuntimeError):
@@ -27,19 +30,28 @@ def count_log_probabilities(count: Formula, counts: Variable, outside: Sequence[
     return vectorize_graph(density, {value: counts, **dict(zip(count.captured, outside, strict=True))})
 
 
-def choose_capacity(count: Formula, outside: Sequence[Variable], max_count: int | None) -> int:
-    """`max_count`, or else the count beyond which the prior has next to no mass."""
+def choose_capacity(count: Formula, outside: Sequence[Variable], max_count: int | None, width: int) -> int:
+    """`max_count`, or else all that the prior expects and room to spare, since data can overrule a prior's tail."""
     if max_count is not None:
         if not 1 <= max_count <= LARGEST_CAPACITY:
             raise ValueError(f"max_count must be between 1 and {LARGEST_CAPACITY:,}, not {max_count}.")
         return int(max_count)
+    expected, possible = count_range(count, outside)
+    spare = max(_SPARE_NUMBERS // width, min(expected, _SPARE_SLOTS_OF_WIDE_MARKS))
+    return min(expected + spare, possible, LARGEST_CAPACITY)
+
+
+def count_range(count: Formula, outside: Sequence[Variable]) -> tuple[int, int]:
+    """The count beyond which the prior has next to no mass, and the greatest that it allows near there."""
     parameters = _most_generous_parameters(count, outside) if outside else []
     counts = pt.lvector("counts")
     table = InterpretedFunction([counts, *count.captured], [count_log_probabilities(count, counts, count.captured)])
     for limit in (1000, LARGEST_CAPACITY):
-        probabilities = np.exp(table(np.random.default_rng(0), np.arange(limit + 1), *parameters)[0])
+        log_probabilities = table(np.random.default_rng(0), np.arange(2 * limit), *parameters)[0]
+        probabilities = np.exp(log_probabilities[: limit + 1])
         if probabilities.sum() > 1 - 1e-7:
-            return max(1, int(np.flatnonzero(np.cumsum(probabilities[::-1])[::-1] > _TAIL)[-1]))
+            expected = np.flatnonzero(np.cumsum(probabilities[::-1])[::-1] > _TAIL)[-1]
+            return max(1, int(expected)), max(1, int(np.flatnonzero(log_probabilities > -np.inf)[-1]))
     raise ValueError(
         f"The count prior puts only {probabilities.sum():.3g} of its mass on 0 to {LARGEST_CAPACITY:,} objects. "
         "Check that it cannot be negative, and give max_count if its tail is long."

@@ -1,6 +1,8 @@
 """How a scene is laid out in the one vector that PyMC stores.
 
-The vector is a header, then `capacity` slots. A slot holds one object's marks, flattened, or NaN.
+The vector is a header, then slots: `capacity` in a chain, and any number in results. A slot holds one object's
+marks, flattened, or NaN.
+
 The density does not depend on the header. The step method writes summaries there that ignore slot order, because
 PyMC's convergence check sees free variables only, and passes over entries that are ever NaN.
 """
@@ -93,8 +95,7 @@ class Layout:
 
     def objects(self, value: TensorVariable) -> TensorVariable:
         """The symbolic matrix of the objects that a scene's value holds."""
-        capacity = (value.type.shape[0] - HEADER_SIZE) // self.width
-        return SceneObjects()(value[HEADER_SIZE:].reshape((capacity, self.width)))
+        return SceneObjects()(value[HEADER_SIZE:].reshape((-1, self.width)))
 
     def pack(self, rows: NDArray, capacity: int) -> NDArray:
         value = np.full(HEADER_SIZE + capacity * self.width, np.nan)

@@ -68,7 +68,7 @@ class ScenePrior:
 
     def log_density(self, value: Variable, parameters: Sequence[Variable]) -> Variable:
         of_count, of_marks, _ = self.divide(parameters)
-        objects = self.layout.objects(pt.specify_shape(value, self.shape))
+        objects = self.layout.objects(pt.specify_shape(value, [None]))
         return (
             count_log_probabilities(self.count, objects.shape[0], of_count)
             + sum_objects(self.layout, objects, lambda **marks: self.marks.log_density(marks, of_marks))

@@ -36,6 +36,13 @@ class SceneRV(PythonRV):
     # Set by the step method. It is pickled with a model, so that a new process imports it before PyMC picks steps.
     step_method: type | None = None
 
+    def make_node(self, *inputs: Variable) -> Apply:
+        node = super().make_node(*inputs)
+        generator, value = node.outputs
+        # Results have fewer slots than a chain, and are read back as this variable.
+        of_any_length = pt.tensor(dtype=value.dtype, shape=(*value.type.shape[:-1], None))
+        return Apply(self, node.inputs, [generator.type(), of_any_length])
+
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"step_method": self.step_method}
 
@@ -83,6 +90,27 @@ class SceneVariable(TensorVariable):
             raise ValueError(f"Mark {by!r} is not a scalar, so objects cannot be sorted by it.")
         order = SortingOrder()(key)
         return Marked({name: mark[order] for name, mark in marks.items()})
+
+    def nearest(self, points: TensorLike, by: str) -> Marked:
+        """Each mark of the object nearest to each point, which makes Voronoi cells. The scene must not be empty.
+
+        The mark `by` is a number and `points` a vector, or it is a vector and `points` has one such row each.
+        """
+        marks = self.marks
+        places = getattr(marks, by)
+        points = pt.as_tensor(points)
+        if not 1 <= points.ndim == places.ndim <= 2:
+            wanted = "a vector of points" if places.ndim == 1 else "a matrix with one row a point"
+            raise ValueError(f"Mark {by!r} has shape {places.type.shape[1:]}, so nearest needs {wanted}.")
+        gaps = points[:, None] - places
+        index = pt.argmin(abs(gaps) if places.ndim == 1 else pt.sqr(gaps).sum(axis=-1), axis=1)
+        return Marked({name: mark[index] for name, mark in marks.items()})
+
+    def step_function(self, points: TensorLike, *, at: str, value: str, first: TensorLike) -> Variable:
+        """At each point, the mark `value` of the last object whose mark `at` is below it, or `first` if none is."""
+        marks = self.sorted(at)
+        values = pt.concatenate([pt.as_tensor(first).astype("float64")[None], getattr(marks, value)])
+        return values[pt.searchsorted(marks[at], points)]
 
     def sum(
         self,
@@ -137,8 +165,8 @@ class Scene(Distribution):
     interaction_window
         As `window` in `sum_pairs`: only objects whose windows meet interact.
     max_count
-        The number of slots. By default, what the count prior needs. It is storage, not modelling: a chain
-        that needs more stops with `SceneFullError`.
+        The number of slots. By default, what the count prior needs and ample room for data that overrule it. It is
+        storage, not modelling: a chain that needs more after tuning stops with `SceneFullError`.
     dims
         For a mark with axes of its own, their names among the model's coordinates.
     observed
@@ -203,7 +231,8 @@ class Scene(Distribution):
             pairs, of_pairs = pair_formula(mark_priors.layout, interaction, interaction_window)
             if (model := pm.Model.get_context(error_if_none=False)) is not None:
                 refuse_free_parameters([*of_count, *of_marks, *of_pairs], model)
-        prior = ScenePrior(count_formula, mark_priors, pairs, choose_capacity(count_formula, of_count, max_count))
+        capacity = choose_capacity(count_formula, of_count, max_count, mark_priors.layout.width)
+        prior = ScenePrior(count_formula, mark_priors, pairs, capacity)
         scene = SceneRV.create(prior, [pt.constant(prior.capacity), *of_count, *of_marks, *of_pairs])
         scene.__class__ = SceneVariable
         about = f"{getattr(count.owner.op, '_print_name', ['any'])[0]} count; marks {', '.join(marks)}"

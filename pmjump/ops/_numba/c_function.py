@@ -40,7 +40,7 @@ class _LateNames(dict[str, object]):
 
 def callable_graph(graph: Dispatcher) -> Callable[..., object]:
     """PyTensor's function for a graph, to be optimised only as part of its caller."""
-    return compiled(graph.py_func, allocates=True) if is_single_unit() else graph
+    return compiled(graph.py_func, is_graph=True) if is_single_unit() else graph
 
 
 def _compile(source: str, signature: Signature, names: dict[str, object], key: str | None) -> CFunc:

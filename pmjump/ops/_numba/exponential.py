@@ -1,7 +1,7 @@
-"""An exponential and a logarithm that LLVM can vectorise.
+"""An exponential, a logarithm, a sine and a cosine that LLVM can vectorise.
 
 The C library's are opaque calls, which keep a loop over a window scalar and take most of its time.
-Both agree with NumPy to a few units in the last place.
+All agree with NumPy to a few units in the last place; the sine and cosine, in that of 1 or of their argument.
 """
 
 import math
@@ -14,7 +14,7 @@ from pytensor.compile import optdb
 from pytensor.graph import Apply, FunctionGraph, Variable
 from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
-from pytensor.scalar.basic import Exp, Log, UnaryScalarOp
+from pytensor.scalar.basic import Cos, Exp, Log, Sin, UnaryScalarOp
 from pytensor.tensor.elemwise import Elemwise
 
 from pmjump.ops._numba import shortcuts
@@ -36,6 +36,9 @@ _ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
 _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 _EXP_SERIES = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
 _LOG_SERIES = tuple(2 / power for power in range(19, 0, -2))
+# π as a sum, whose first two parts have so few bits that their multiples are exact.
+_PI_PARTS = (3.1415926218032837, 3.1786509424591713e-08, 1.2246467991473532e-16)
+_SINE_SERIES = tuple((-1) ** term / math.factorial(2 * term + 1) for term in range(10, -1, -1))
 
 _inlined = numba.njit(forceinline=True, fastmath={"contract"}, error_model="numpy")
 
@@ -78,6 +81,33 @@ def vectorised_log(x: float) -> float:
     return np.nan if x < 0.0 else float(result)
 
 
+@_inlined
+def _shifted_sine(x: float, half_turns: float) -> float:
+    """sin(x + π half_turns)"""
+    rounded = np.float64(x * (1 / math.pi) + half_turns + _ROUNDER)
+    multiple = rounded - _ROUNDER - half_turns
+    rest = x
+    for part in _PI_PARTS:
+        rest -= multiple * part
+    # An argument so large that it has no fraction left must still give a sine.
+    rest = 0.5 * math.pi if rest > 0.5 * math.pi else rest
+    rest = -0.5 * math.pi if rest < -0.5 * math.pi else rest
+    series = 0.0
+    for coefficient in _SINE_SERIES:
+        series = series * (rest * rest) + coefficient
+    return -rest * series if int(rounded.view(np.int64)) & 1 else rest * series
+
+
+@_inlined
+def vectorised_sin(x: float) -> float:
+    return _shifted_sine(x, 0.0)
+
+
+@_inlined
+def vectorised_cos(x: float) -> float:
+    return _shifted_sine(x, 0.5)
+
+
 def _assumptions_hold() -> bool:
     return (sys.float_info.mant_dig, sys.float_info.max_exp) == (_MANTISSA_BITS + 1, _EXPONENT_BIAS + 1)
 
@@ -106,6 +136,17 @@ class VectorisedLog(VectorisedMath):
     compiled = vectorised_log
 
 
+class VectorisedSin(VectorisedMath):
+    compiled = vectorised_sin
+
+
+class VectorisedCos(VectorisedMath):
+    compiled = vectorised_cos
+
+
+_REPLACEMENTS = {Exp: VectorisedExp, Log: VectorisedLog, Sin: VectorisedSin, Cos: VectorisedCos}
+
+
 @register_funcify_and_cache_key(VectorisedMath)
 def _lower(op: VectorisedMath, node: Apply, **kwargs: object) -> tuple[Callable[[float], float], str | None]:
     return type(op).compiled, code_key(type(op).compiled)
@@ -113,7 +154,7 @@ def _lower(op: VectorisedMath, node: Apply, **kwargs: object) -> tuple[Callable[
 
 @node_rewriter([Elemwise])
 def _vectorise_math(fgraph: FunctionGraph, node: Apply) -> list[Variable] | None:
-    replacement = {Exp: VectorisedExp, Log: VectorisedLog}.get(type(node.op.scalar_op))
+    replacement = _REPLACEMENTS.get(type(node.op.scalar_op))
     if replacement is None or node.inputs[0].dtype != "float64" or all(node.inputs[0].type.broadcastable):
         return None
     return [Elemwise(replacement())(node.inputs[0])]

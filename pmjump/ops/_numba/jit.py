@@ -8,7 +8,7 @@ import inspect
 from collections.abc import Callable
 from functools import cache, wraps
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core import codegen, compiler, types
 from numba.core.base import BaseContext
 from numba.core.cpu_options import FastMathOptions
@@ -23,6 +23,9 @@ from pmjump.ops._numba.keys import digest_of_file
 
 _COMPILER_PARAMETERS = ["typingctx", "targetctx", "func", "args", "return_type", "flags", "locals", "library"]
 _FLAGS = ("no_compile", "no_cpython_wrapper", "no_cfunc_wrapper", "nrt", "error_model", "fastmath")
+# In the name that PyTensor gives to a run of elementwise operations.
+_FUSED_FORMULA = "numba_composite"
+_MANGLED = "_ZN"
 
 
 class _UnfinishedLibrary(codegen.JITCodeLibrary):
@@ -33,6 +36,20 @@ class _UnfinishedLibrary(codegen.JITCodeLibrary):
 
     def _finalize_final_module(self) -> None:
         self._finalized = True
+
+
+class _GraphLibrary(_UnfinishedLibrary):
+    """A graph's code, which holds functions that PyTensor has already compiled one by one."""
+
+    def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            if function.linkage != binding.Linkage.linkonce_odr or not function.name.startswith(_MANGLED):
+                continue
+            # Or the process would go on calling those earlier versions, which are several times slower.
+            function.linkage = binding.Linkage.internal
+            # LLVM leaves a long formula as a call at each point, and then cannot vectorise the loop over points.
+            if _FUSED_FORMULA in function.name:
+                function.add_function_attribute("alwaysinline")
 
 
 def _assumptions_hold() -> bool:
@@ -48,47 +65,50 @@ def is_single_unit() -> bool:
     return shortcuts.is_taken("single_unit", _assumptions_hold)
 
 
+def _counts_references(is_graph: bool) -> bool:
+    return is_graph or not struct.IS_BORROWED
+
+
 @cache
 def _compile(
-    function: Callable[..., object], argument_types: tuple[types.Type, ...], counts_references: bool
+    function: Callable[..., object], argument_types: tuple[types.Type, ...], is_graph: bool
 ) -> compiler.CompileResult:
     flags = compiler.Flags()
     flags.no_compile = True
     flags.no_cpython_wrapper = True
     flags.no_cfunc_wrapper = True
-    flags.nrt = counts_references
+    flags.nrt = _counts_references(is_graph)
     flags.error_model = "numpy"
     flags.fastmath = FastMathOptions(FAST_MATH)
     typing = cpu_target.typing_context
     target = cpu_target.target_context
-    library = _UnfinishedLibrary(target.codegen(), function.__qualname__)
+    library = (_GraphLibrary if is_graph else _UnfinishedLibrary)(target.codegen(), function.__qualname__)
     return compiler.compile_extra(typing, target, function, argument_types, None, flags, {}, library)
 
 
-def _register_unfinished(function: Callable[..., object], counts_references: bool) -> None:
+def _register_unfinished(function: Callable[..., object], is_graph: bool) -> None:
     class Call(AbstractTemplate):
         key = function
 
         def generic(self, arguments: tuple[types.Type, ...], keywords: dict[str, types.Type]) -> Signature:
             plain = tuple(types.unliteral(argument) for argument in arguments)
-            return signature(_compile(function, plain, counts_references).signature.return_type, *plain)
+            return signature(_compile(function, plain, is_graph).signature.return_type, *plain)
 
     infer_global(function, types.Function(Call))
 
     @lower_builtin(function, types.VarArg(types.Any))
     def lower(context: BaseContext, builder: ir.IRBuilder, call: Signature, arguments: list[ir.Value]) -> ir.Value:
-        result = _compile(function, call.args, counts_references)
+        result = _compile(function, call.args, is_graph)
         context.add_linking_libs([result.library])
         return context.call_internal(builder, result.fndesc, call, arguments)
 
 
-def compiled[F: Callable[..., object]](function: F, allocates: bool = False) -> F:
-    """Let compiled functions call `function`."""
-    counts_references = allocates or not struct.IS_BORROWED
+def compiled[F: Callable[..., object]](function: F, is_graph: bool = False) -> F:
+    """Let compiled functions call `function`. Only a graph's may allocate."""
     if is_single_unit():
-        _register_unfinished(function, counts_references)
+        _register_unfinished(function, is_graph)
     else:
-        register_jitable(fastmath=FAST_MATH, error_model="numpy", _nrt=counts_references)(function)
+        register_jitable(fastmath=FAST_MATH, error_model="numpy", _nrt=_counts_references(is_graph))(function)
     return function
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from pmjump.distributions.scene.interpreted import InterpretedFunction
 from pmjump.distributions.scene.scene import as_scene
-from pmjump.steppers.jump_diffusion.loop.codes import BIRTH, DATA_POWER, PRIOR_POWER
+from pmjump.steppers.jump_diffusion.loop.codes import DATA_POWER, PRIOR_POWER, RELOCATE
 from pmjump.steppers.jump_diffusion.sampler import ChainSampler
 from pmjump.steppers.jump_diffusion.step import JumpDiffusion, Seed
 
@@ -54,10 +54,11 @@ def anneal(
     if draws < 10 or chains < 1 or not temperature >= 1:
         raise ValueError("anneal needs at least 10 draws, one chain, and a temperature of at least 1.")
     model = pm.modelcontext(model)
+    options.update(collapse=False, rungs=1)
     step = JumpDiffusion(model=model, **options)
     start = model.initial_point()
     generators = np.random.default_rng(random_seed).spawn(chains)
-    samplers = [ChainSampler(step.programs, step.settings, start, rng, 2 * draws) for rng in generators]
+    samplers = [ChainSampler(step.programs, step.settings, start, rng, 2 * draws, anneals=False) for rng in generators]
     runs = [_explore(sampler, start, draws, temperature) for sampler in samplers]
     # A chain that is left in a poor mode has no say in the count.
     densities = np.array([[draw.logp for draw in run] for run in runs])
@@ -93,7 +94,7 @@ def _explore(sampler: ChainSampler, point: Point, draws: int, temperature: float
 def _freeze(sampler: ChainSampler, point: Point, draws: int) -> Point:
     for block in sampler.blocks:
         odds = block.chain.moves.cumulative_odds
-        odds[BIRTH:] = odds[BIRTH]
+        odds[RELOCATE:] = odds[RELOCATE]
     for power in np.geomspace(1, _COLDEST, draws):
         for block in sampler.blocks:
             block.chain.target.powers[[PRIOR_POWER, DATA_POWER]] = power

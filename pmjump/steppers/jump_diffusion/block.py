@@ -7,12 +7,14 @@ from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import softmax
 
 from pmjump.distributions.scene.capacity import SceneFullError
 from pmjump.steppers.jump_diffusion.compile.program import Data, Program
 from pmjump.steppers.jump_diffusion.loop import codes
 from pmjump.steppers.jump_diffusion.loop.calls import FIXED_SHAPE, call_on_rows
-from pmjump.steppers.jump_diffusion.loop.run import run_moves
+from pmjump.steppers.jump_diffusion.loop.cells.run import run_cells
+from pmjump.steppers.jump_diffusion.loop.run import run_loop
 from pmjump.steppers.jump_diffusion.memory import allocate
 from pmjump.steppers.jump_diffusion.settings import Settings
 
@@ -39,7 +41,14 @@ class Block:
 
     def run(self, moves: int) -> None:
         """Read the value from the point, make `moves` moves, and write it back."""
-        self._raise_unless_finished(run_moves(self.chain, moves))
+        chain = self.chain
+        status = run_cells(chain, moves) if self.program.cells else run_loop(chain, codes.MAKE_MOVES, moves)
+        if status != codes.FINISHED:
+            self._raise_unless_finished(status)
+
+    def perform(self, task: int, amount: int = 0) -> None:
+        """One of the loop's other tasks."""
+        self._raise_unless_finished(run_loop(self.chain, task, amount))
 
     def evaluate(self) -> None:
         """Bring the loop's scene and its densities up to date with the point."""
@@ -74,12 +83,14 @@ class Block:
         self._raise_unless_finished(self.chain.status)
         return results
 
+    def log_count_weights(self) -> NDArray:
+        """The prior and any terms of the count alone, for each count that there are slots for."""
+        tables = self.chain.target.dynamic[self.program.constants_at + codes.COUNT_TABLES :]
+        length = self.program.capacity + 2
+        return np.nan_to_num(tables[: 2 * length].reshape(2, length)[:, :-1].sum(axis=0), nan=-np.inf, neginf=-np.inf)
+
     def count_probabilities(self) -> NDArray:
-        """Under the prior and any terms of the count alone, for each count that there are slots for."""
-        table = self.chain.target.dynamic[self.program.count_table_at :][: self.program.capacity + 1]
-        table = np.nan_to_num(table, nan=-np.inf, neginf=-np.inf)
-        weights = np.exp(table - table.max())
-        return weights / weights.sum()
+        return softmax(self.log_count_weights())
 
     def _draw_for(self, pool: int, size: int) -> NDArray:
         proposals = self.program.proposals
@@ -125,7 +136,7 @@ class Block:
         if status == codes.OUTSIDE_PRIOR:
             raise ValueError(
                 f"The value of {name!r} is outside its prior, or its summed function or window is not finite there. "
-                "Check its initial value, that the data in those functions hold no NaN, and that they are finite "
+                "Check its initial value, that the data hold no NaN, and that those functions are finite "
                 "wherever the marks' priors allow."
             )
         error = self._error

@@ -7,9 +7,11 @@ from numpy.typing import NDArray
 
 from pmjump.distributions.scene.jumps import LARGEST_GROUP
 from pmjump.distributions.scene.layout import WATCHED_MARKS
-from pmjump.steppers.jump_diffusion.compile.program import Data, Program
+from pmjump.steppers.jump_diffusion.compile.program import Data, Program, SignalShape
 from pmjump.steppers.jump_diffusion.loop import codes, state
-from pmjump.steppers.jump_diffusion.settings import Settings, largest_group
+from pmjump.steppers.jump_diffusion.loop.cells.line import LONGEST_RUN
+from pmjump.steppers.jump_diffusion.loop.cells.window import GAPS
+from pmjump.steppers.jump_diffusion.settings import Settings, has_dense_metric, largest_group
 
 _POOL_ROWS = 2048
 # A pool that follows other variables is thrown away at each draw.
@@ -21,6 +23,10 @@ _FIRST_SIZE = 1024
 # The most objects that a move scores at once: a group, and a child that is held beside it.
 _GROUP = LARGEST_GROUP + 1
 _WATCHED_ENTRIES_OF_A_MARK = 2
+# On a line of cells. A shift reaches from half a gap to this share of the line over the root of the capacity.
+_STEPS_PER_GAP = 4
+_LONGEST_SHIFT = 0.5
+_LEAST_DISTANCE_RANGE = 8
 
 
 def allocate(
@@ -29,6 +35,7 @@ def allocate(
     ids = program.capacity + codes.SPARE_IDS
     unknowns = _GROUP * program.continuous
     kinds = codes.CUSTOM + len(program.proposals.directions)
+    is_dense = bool(data.signal_shape) or has_dense_metric(program)
     addresses = {
         name: address for name, address in program.addresses.items() if name in state.Functions.__annotations__
     }
@@ -39,8 +46,7 @@ def allocate(
         target=state.Target(
             static=data.static,
             dynamic=data.dynamic.copy(),
-            constant_at=program.constant_at,
-            count_table_at=program.count_table_at,
+            constants_at=program.constants_at,
             powers=np.ones(codes.POWERS),
         ),
         space=_space(program),
@@ -52,13 +58,17 @@ def allocate(
             cache=np.zeros((ids, codes.MARKS + program.width + program.continuous)),
             windows=_box_index(ids, program.pair_window_axes),
         ),
-        signal=_signal(data.signal_shape, program.signal.window_axes, ids, unknowns),
+        signal=_signal(data.signal_shape, program.signal, ids, unknowns),
+        collapsed=_collapsed(program, ids, unknowns),
+        lookup=_lookup(data.signal_shape if program.signal.kind == codes.LOOKUP else (0,)),
+        cells=_cells(program, data),
+        survey=state.Survey(extents=np.zeros(program.continuous)),
         proposal=state.Proposal(
             removed=np.zeros(_GROUP),
             added=np.zeros(_GROUP),
             displacement=np.zeros(unknowns),
-            forward=_gaussian(unknowns, is_dense=bool(data.signal_shape)),
-            reverse=_gaussian(unknowns, is_dense=bool(data.signal_shape)),
+            forward=_gaussian(unknowns, is_dense),
+            reverse=_gaussian(unknowns, is_dense),
         ),
         scored=state.Scored(
             members=np.zeros(_GROUP), gradient=np.zeros(unknowns), mark_gradient=np.zeros((_GROUP, program.width))
@@ -68,11 +78,15 @@ def allocate(
         adaptation=state.Adaptation(
             target_acceptance=np.zeros(codes.FIRST_NUDGE_STEP + program.continuous),
             step_updates=np.zeros(codes.FIRST_NUDGE_STEP + program.continuous),
+            chosen=np.zeros(kinds),
+            accepted=np.zeros(kinds),
+            work=np.zeros(kinds),
             diffused=_history(program.dimension + program.continuous),
             born=_history(program.dimension),
             split_off=_history(program.dimension),
         ),
         tally=state.Tally(proposed=np.zeros(kinds), accepted=np.zeros(kinds), imbalance=np.zeros(kinds)),
+        effort=state.Effort(),
         scratch=_scratch(program, ids),
     )
 
@@ -114,25 +128,100 @@ def _box_index(ids: int, axes: int) -> state.BoxIndex:
     )
 
 
-def _signal(shape: tuple[int, ...], window_axes: int, ids: int, unknowns: int) -> state.Signal:
+def _signal(shape: tuple[int, ...], signal: SignalShape, ids: int, unknowns: int) -> state.Signal:
     if not shape:
         return state.Signal(spans=_box_index(0, 0))
     size = prod(shape)
     lengths = [1] * (codes.AXES - len(shape)) + list(shape)
+    # The last patch belongs to no object.
+    patches = ids + 1
     return state.Signal(
+        kind=signal.kind,
         frame=[end for length in lengths for end in (0, length)],
         total=np.zeros(size),
         log_likelihood=np.zeros(size),
         patches=np.zeros(_FIRST_SIZE),
-        patch_start=np.zeros(ids),
-        patch_room=np.zeros(ids),
-        spans=_box_index(ids, window_axes),
+        patch_start=np.zeros(patches),
+        patch_room=np.zeros(patches),
+        has_derivatives=np.zeros(patches),
+        spans=_box_index(patches, signal.window_axes),
         trial_span=np.zeros(codes.BOX_SIZE),
         trial=np.zeros(size),
         response=np.zeros(codes.RESPONSES * size),
         design=np.zeros(_FIRST_SIZE),
         gradient=np.zeros(unknowns),
         curvature=np.zeros((unknowns, unknowns)),
+    )
+
+
+def _collapsed(program: Program, ids: int, unknowns: int) -> state.Collapsed:
+    signal = program.signal
+    columns = 1 + len(signal.linear_variables) + ids * len(signal.linear_marks)
+
+    def coefficients() -> state.Coefficients:
+        return state.Coefficients(
+            columns=np.zeros(columns), mean=np.zeros(columns), covariance=np.zeros((columns, columns))
+        )
+
+    return state.Collapsed(
+        marks=signal.linear_marks,
+        variables=signal.linear_variables,
+        start=np.zeros(columns),
+        prior_mean=np.zeros(columns),
+        prior_deviation=np.zeros(columns),
+        made_at=np.zeros(columns),
+        twin=np.zeros(columns),
+        products=np.zeros((columns, columns)),
+        products_made_at=np.zeros((columns, columns), dtype=np.int64),
+        held=coefficients(),
+        trial=coefficients(),
+        extents=np.zeros((ids if signal.linear_marks else 0, program.continuous)),
+        with_held=np.zeros(columns),
+        regression=np.zeros(columns),
+        own_coefficients=np.zeros(len(signal.linear_marks)),
+        design_with_held=np.zeros((unknowns, columns)),
+    )
+
+
+def _lookup(shape: tuple[int, ...]) -> state.Lookup:
+    return state.Lookup(
+        owner=np.zeros(shape), distance=np.zeros(shape), trial_owner=np.zeros(shape), trial_distance=np.zeros(shape)
+    )
+
+
+def _cells(program: Program, data: Data) -> state.Cells:
+    shape = program.cells
+    ends = data.gap_ends
+    if shape is None or ends is None:
+        return state.Cells()
+    widths = np.diff(ends)
+    steps = _STEPS_PER_GAP * len(widths)
+    length = ends[-1] - ends[0]
+    # Each starts a little early, so that rounding cannot lead past the right gap.
+    starts = ends[0] + length * (np.arange(steps + 1) - 1e-6) / steps
+    shortest = 0.5 * np.median(widths[widths > 0])
+    longest = max(_LONGEST_SHIFT * length / max(1, program.capacity) ** 0.5, _LEAST_DISTANCE_RANGE * shortest)
+    return state.Cells(
+        is_nearest=shape.is_nearest,
+        place_mark=shape.place_mark,
+        level_mark=shape.level_mark,
+        level_prior=shape.level_prior,
+        first_level_prior=shape.first_level_prior,
+        first_level_at=shape.first_level_at,
+        ends=ends,
+        first_gaps=np.searchsorted(ends[1:], starts),
+        steps_per_unit=steps / length,
+        sums=np.zeros(codes.RUNNING_SUMS + 2 * len(widths)),
+        places=np.zeros(program.capacity + 1),
+        edges=np.zeros(program.capacity + 2),
+        evidence=np.zeros(program.capacity + 1),
+        new_places=np.zeros(2 * LONGEST_RUN),
+        new_edges=np.zeros(2 * LONGEST_RUN),
+        changes=np.zeros(len(widths)),
+        least_distance=shortest,
+        log_distance_range=np.log(longest / shortest),
+        forward=np.zeros(GAPS + 2),
+        chances=np.zeros((GAPS + 2, GAPS + 2)),
     )
 
 

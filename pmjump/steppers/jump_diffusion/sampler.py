@@ -1,18 +1,17 @@
 """One chain of a step method: its blocks, taken in turn, and their statistics."""
 
 from collections.abc import Sequence
-from math import ceil
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pmjump.steppers.jump_diffusion.adapt.start import start_apart
-from pmjump.steppers.jump_diffusion.adapt.tuning import Tuner
+from pmjump.steppers.jump_diffusion.adapt.warm_up import WarmUp
 from pmjump.steppers.jump_diffusion.block import Block
 from pmjump.steppers.jump_diffusion.checks.numbers import require_numbers
 from pmjump.steppers.jump_diffusion.compile.point import Point
 from pmjump.steppers.jump_diffusion.compile.program import Program
-from pmjump.steppers.jump_diffusion.loop.codes import BIRTH, CUSTOM, DEATH, LANGEVIN, MERGE, RETYPE, SPLIT
+from pmjump.steppers.jump_diffusion.loop.codes import BIRTH, CUSTOM, DEATH, LANGEVIN, MERGE, RELOCATE, RETYPE, SPLIT
+from pmjump.steppers.jump_diffusion.replicas import Replicas
 from pmjump.steppers.jump_diffusion.settings import Settings
 from pmjump.steppers.jump_diffusion.tempering import Tempering
 
@@ -23,12 +22,10 @@ _REPORTED = {
     "split": slice(SPLIT, SPLIT + 1),
     "merge": slice(MERGE, MERGE + 1),
     "type": slice(RETYPE, RETYPE + 1),
+    "relocation": slice(RELOCATE, RELOCATE + 1),
     "custom": slice(CUSTOM, None),
 }
-STATISTICS = ("logp", "moves", *(f"accept_{name}" for name in _REPORTED), "accept_tempering")
-# With several blocks, how often each gets its turn in a draw, and the moves of ordinary variables in a turn.
-_ROUNDS = 4
-_MOVES_OF_VARIABLES = 2
+STATISTICS = ("logp", "moves", *(f"accept_{name}" for name in _REPORTED), "accept_tempering", "rungs", "round_trips")
 _MOVES_ON_A_RUNG_PER_OBJECT = 4
 
 # The new values of a step's variables, and the statistics in the order of STATISTICS.
@@ -44,32 +41,26 @@ class ChainSampler:
         rng: np.random.Generator,
         tuning_draws: int,
         sibling: "ChainSampler | None" = None,
+        anneals: bool = True,
     ) -> None:
         """A `sibling` is another chain on the same data, which lends what it has worked out from them."""
         layout = programs[0].layout
         self.rng = rng
         self.vector = layout.join(point)
         self.views = layout.views(self.vector)
-        self.rounds = _ROUNDS if len(programs) > 1 else 1
         self.blocks: list[Block] = [
             Block(program, settings, self.vector, rng, sibling.blocks[number].data if sibling else None)
             for number, program in enumerate(programs)
         ]
-        self.owned = [
-            name for name, view in self.views.items() if any(np.shares_memory(view, b.value) for b in self.blocks)
-        ]
-        beside_scenes = Settings(
-            diffusion=settings.diffusion, step_size=settings.step_size, moves=_MOVES_OF_VARIABLES * _ROUNDS
-        )
-        self.tuners = []
-        for block in self.blocks:
-            start_apart(block)
-            is_main = block.program.is_scene or len(programs) == 1
-            self.tuners.append(Tuner(block, settings if is_main else beside_scenes, tuning_draws))
-            if sibling is None:
+        drawn = [entry for program in programs for entry in program.drawn_entries]
+        self.owned = [name for name, span in layout.slices.items() if span.start in drawn]
+        self._share_tallies()
+        self.replicas = Replicas(self.blocks, self.vector, rng)
+        self.warm_up = WarmUp(self.replicas, settings, tuning_draws, anneals)
+        if sibling is None:
+            for block in self.blocks:
                 require_numbers(block)
         self.temperings = [Tempering(block, settings.temperature) for block in self.blocks if settings.temperature]
-        self._share_tallies()
         self.on_device = settings.on_device
         self.is_first = True
         self.is_tuning = tuning_draws > 0
@@ -100,36 +91,35 @@ class ChainSampler:
         self.is_first = False
         if self.is_tuning and not tune:
             self.is_tuning = False
-            for tuner in self.tuners:
-                tuner.freeze()
-        self._tallies[:] = 0
-        for _ in range(self.tuners[0].repeats if self.is_tuning else 1):
-            for tuner in self.tuners * self.rounds:
-                tuner.block.run(ceil(tuner.attempts / self.rounds))
-            if self.is_tuning:
-                for tuner in self.tuners:
-                    tuner.note_header()
+            self.warm_up.finish()
+        self._tallies.fill(0)
+        if self.is_tuning:
+            for _ in range(self.warm_up.steps_in_a_draw):
+                self.warm_up.step()
+        else:
+            self.replicas.advance(self.warm_up.pace.turns, self.warm_up.pace.moves)
 
     def conclude(self) -> Outcome:
         last = self.blocks[-1]
+        replicas = self.replicas
         if self.on_device:
             last.evaluate()
-        trips = [self._temper(tempering, tuner) for tempering, tuner in zip(self.temperings, self.tuners, strict=False)]
-        if self.is_tuning:
-            for tuner in self.tuners:
-                tuner.advance()
-        elif last.chain.scene.is_impossible:
+        # A trip starts from the posterior, which an annealing chain has not reached.
+        trips = [] if self.warm_up.is_annealing else [self._temper(tempering) for tempering in self.temperings]
+        if not self.is_tuning and last.chain.scene.is_impossible:
             _require_possible(last)
         proposed, accepted = (self._tallies @ self._by_reported_name).tolist()
         rates = [made / tried if tried else np.nan for made, tried in zip(accepted, proposed, strict=True)]
-        tempering_rate = trips.count(True) / len(trips) if trips else np.nan
-        statistics = [last.chain.scene.log_density, sum(proposed), *rates, tempering_rate]
+        offers = len(trips) + replicas.offers
+        tempering_rate = (trips.count(True) + replicas.exchanges) / offers if offers else np.nan
+        ladder = [len(replicas) if replicas.is_ladder else 1, replicas.round_trips]
+        statistics = [last.chain.scene.log_density, sum(proposed), *rates, tempering_rate, *ladder]
         return {name: self.views[name].copy() for name in self.owned}, statistics
 
-    @staticmethod
-    def _temper(tempering: Tempering, tuner: Tuner) -> bool:
+    def _temper(self, tempering: Tempering) -> bool:
         tempering.block.evaluate()
-        return tempering.travel(round(_MOVES_ON_A_RUNG_PER_OBJECT * (tuner.typical_count + 2)))
+        typical_count = self.warm_up.pace.typical_counts[self.blocks.index(tempering.block)]
+        return tempering.travel(round(_MOVES_ON_A_RUNG_PER_OBJECT * (typical_count + 2)))
 
 
 def _require_possible(block: Block) -> None:

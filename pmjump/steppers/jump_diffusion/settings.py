@@ -17,6 +17,8 @@ from pmjump.steppers.jump_diffusion.loop.codes import (
     LANGEVIN,
     MERGE,
     NUDGE,
+    RELOCATE,
+    RESCALE,
     RETYPE,
     SPLIT,
     WALK,
@@ -39,6 +41,8 @@ class Settings:
     moves: int | None = None
     jump_rate: float | None = None
     temperature: float | None = None
+    rungs: int | None = None
+    collapse: bool = True
     on_device: bool = False
 
     def __post_init__(self) -> None:
@@ -57,8 +61,9 @@ class Settings:
             (self.moves is None or self.moves >= 1, "moves must be at least 1."),
             (self.jump_rate is None or self.jump_rate > 0, "jump_rate must be positive."),
             (self.temperature is None or self.temperature > 1, "temperature must be above 1."),
+            (self.rungs is None or self.rungs >= 1, "rungs must be at least 1."),
             (
-                self.temperature is None or self.diffusion != "unadjusted",
+                (self.temperature is None and self.rungs in (None, 1)) or self.diffusion != "unadjusted",
                 "Tempering needs reversible moves, and unadjusted Langevin is not one.",
             ),
             (
@@ -69,6 +74,12 @@ class Settings:
         for passed, message in checks:
             if not passed:
                 raise ValueError(message)
+
+    @property
+    def collapses(self) -> bool:
+        """An option that asks for a certain kind of move is taken at its word."""
+        asked = {"diffusion", "step_size", "tries", "refine", "jump_rate"} & self.chosen().keys()
+        return self.collapse and not asked and self.births == "learned"
 
     def chosen(self) -> dict[str, str | float]:
         """The options that are not at their defaults."""
@@ -94,12 +105,33 @@ def _diffusion_odds(program: Program, settings: Settings) -> dict[int, float]:
     return {LANGEVIN: 1, NUDGE: 1} if may_have_steps else {LANGEVIN: 3}
 
 
+def has_dense_metric(program: Program) -> bool:
+    """Whether it is a few ordinary variables, whose correlations are learned."""
+    return not program.is_scene and program.has_gradient and program.dimension <= SMALL_DIMENSION
+
+
+def learns_births(program: Program, settings: Settings) -> bool:
+    return settings.births == "learned" and program.dimension <= LOW_DIMENSION
+
+
+def _cell_odds(is_nearest: bool, settings: Settings) -> dict[int, float]:
+    """A walk moves a run of places, a relocation redraws a window, and a split is the birth of a pair."""
+    odds = {NUDGE: 2, BIRTH: 2.5, DEATH: 2.5} | ({WALK: 3.0} if is_nearest else {RELOCATE: 0.15})
+    return odds | dict.fromkeys((SPLIT, MERGE) if settings.split_merge else (), 0.5 if is_nearest else 1.5)
+
+
 def _jump_odds(program: Program, settings: Settings) -> dict[int, float]:
     odds = {CUSTOM + direction: 1.0 for direction in range(len(program.proposals.directions))}
     if program.dimension > program.continuous:
         odds[RETYPE] = 1
     if settings.births != "none":
         odds |= {BIRTH: 2, DEATH: 2}
+    if learns_births(program, settings):
+        odds[RELOCATE] = (
+            0.2 if program.signal.window_axes or program.pair_window_axes else 0.5 if program.continuous else 3
+        )
+    if program.signal.is_joined and program.coordinates and program.coordinates.logarithms:
+        odds[RESCALE] = 0.05 * program.continuous
     can_split = program.dimension <= LOW_DIMENSION or largest_group(program) > 1 or "divide" in program.functions
     if settings.split_merge and program.continuous and can_split:
         odds |= {SPLIT: 1, MERGE: 1}
@@ -108,7 +140,10 @@ def _jump_odds(program: Program, settings: Settings) -> dict[int, float]:
 
 def move_odds(program: Program, settings: Settings) -> NDArray:
     """How often each move is made at first. The odds were chosen by hand, and a jump's equal its reverse's."""
-    chosen = _diffusion_odds(program, settings) | (_jump_odds(program, settings) if program.is_scene else {})
+    if program.cells:
+        chosen = _cell_odds(program.cells.is_nearest, settings)
+    else:
+        chosen = _diffusion_odds(program, settings) | (_jump_odds(program, settings) if program.is_scene else {})
     odds = np.zeros(CUSTOM + len(program.proposals.directions))
     odds[list(chosen)] = list(chosen.values())
     return odds / odds.sum()

@@ -21,20 +21,23 @@ from pmjump.distributions.scene.births import Births
 from pmjump.distributions.scene.jumps import Jump, SplitMerge
 from pmjump.distributions.scene.scene import SceneRV, free_scenes
 from pmjump.steppers.backends import CompileKwargs, uses_jax
+from pmjump.steppers.jump_diffusion.assignment import is_better_in_the_loop
 from pmjump.steppers.jump_diffusion.block import Block
 from pmjump.steppers.jump_diffusion.checks.numbers import require_numbers
-from pmjump.steppers.jump_diffusion.checks.order import require_symmetry
+from pmjump.steppers.jump_diffusion.checks.order import require_an_object_to_be_nearest, require_symmetry
 from pmjump.steppers.jump_diffusion.checks.point_masses import require_no_point_masses
 from pmjump.steppers.jump_diffusion.checks.randomness import require_exact_density
 from pmjump.steppers.jump_diffusion.checks.round_trip import check_jump
-from pmjump.steppers.jump_diffusion.compile.model import scene_program, variables_program
+from pmjump.steppers.jump_diffusion.checks.slots import require_all_slots
+from pmjump.steppers.jump_diffusion.checks.tempering import obstacle_to_tempering
+from pmjump.steppers.jump_diffusion.compile.model import SceneModel, variables_program
 from pmjump.steppers.jump_diffusion.compile.point import Point, PointLayout
 from pmjump.steppers.jump_diffusion.compile.proposals import Proposals
 from pmjump.steppers.jump_diffusion.ensemble import Ensemble
 from pmjump.steppers.jump_diffusion.sampler import STATISTICS, ChainSampler
 from pmjump.steppers.jump_diffusion.settings import Diffusion, Settings
-from pmjump.steppers.jump_diffusion.stored_state import carried_state, describe_step, upgraded
-from pmjump.steppers.resuming import Draw, Store, restore, run_chain, snapshot
+from pmjump.steppers.jump_diffusion.stored_state import carried_state, describe_step, is_current, widened
+from pmjump.steppers.resuming import Draw, Store, restore, run_chain, snapshot, stored_draws
 
 _log = logging.getLogger("pymc")
 # The weight of the latest draw in the acceptance rates that the progress bar shows.
@@ -92,20 +95,29 @@ class CompiledStep(BlockedStep):
                 raise TypeError(f"jumps must be pj.Jump or pj.SplitMerge, not {jump!r}.")
 
         point = model.initial_point() if initial_point is None else initial_point
+        parts = []
+        for scene in scenes:
+            require_all_slots(scene, point)
+            proposals = Proposals.gather(model, scene, point, births, jumps, settings.births == "learned")
+            # Two scenes could both claim a variable.
+            owned = ordinary if len(of_scenes) == 1 else []
+            parts.append(SceneModel(model, scene, point, proposals, settings.collapses, owned))
+        ordinary = [value for value in ordinary if not any(value in part.integrated_variables for part in parts)]
         layout = PointLayout([*ordinary, *(v for v in model.value_vars if v not in ordinary)], point)
         differentiate = settings.diffusion != "random_walk"
-        self.programs = []
-        for scene in scenes:
-            proposals = Proposals.gather(model, scene, point, births, jumps, settings.births == "learned")
-            self.programs.append(scene_program(model, scene, layout, differentiate, proposals))
-        if ordinary:
-            self.programs.append(variables_program(model, ordinary, layout, differentiate))
+        # Scenes come last, so that the log density in their header is that of the finished draw.
+        self.programs = [variables_program(model, ordinary, layout, differentiate)] if ordinary else []
+        self.programs += [part.program(layout, differentiate) for part in parts]
+        self.tempering_obstacle = obstacle_to_tempering(model, self.vars)
+        if self.tempering_obstacle and (settings.rungs or 1) > 1:
+            raise ValueError(f"Parallel tempering is not possible: {self.tempering_obstacle} Use temperature= instead.")
         # Done here, so that faults are raised before sampling and forked chains inherit the machine code.
         for program in self.programs:
             block = Block(program, settings, layout.join(point), np.random.default_rng(0))
             require_no_point_masses(block)
             block.evaluate()
             require_numbers(block)
+            require_an_object_to_be_nearest(block)
             require_symmetry(block)
             if settings.on_device and program.is_scene and not program.suits_object_array:
                 _log.info(f"The objects of {program.name!r} do not act singly or in pairs, so they move on the CPU.")
@@ -132,7 +144,8 @@ class CompiledStep(BlockedStep):
     def _ensemble(
         self, points: Sequence[Point], seeds: Sequence[Seed], tune: int, moves: int | None = None
     ) -> Ensemble:
-        settings = replace(self.settings, moves=moves or self.settings.moves)
+        rungs = 1 if self.tempering_obstacle else self.settings.rungs
+        settings = replace(self.settings, moves=moves or self.settings.moves, rungs=rungs)
         chains = list[ChainSampler]()
         for point, seed in zip(points, seeds, strict=True):
             sibling = chains[0] if chains else None
@@ -167,12 +180,25 @@ class CompiledStep(BlockedStep):
         """
         ensemble = self._ensemble([point], [seed], tune, moves)
         [chain] = ensemble.chains
+        if store is not None and not is_current(store, chain):
+            self._take_over(store, point, tune, chain.rng, moves)
 
         def advance(index: int) -> Draw:
             [draw] = self._draw(ensemble, [chain.views], index < tune)
             return draw
 
-        yield from run_chain(advance, tune + draws, lambda: carried_state(chain), store, upgraded)
+        for changed, statistics in run_chain(advance, tune + draws, lambda: carried_state(chain), store):
+            yield widened(changed, point), dict.fromkeys(self.stats_dtypes_shapes, np.nan) | statistics
+
+    def _take_over(self, store: Store, point: Point, tune: int, rng: np.random.Generator, moves: int | None) -> None:
+        """Keep the draws of a chain whose other state no longer fits, and tune as far again from its last one."""
+        done = int(store.load("state")["done"])
+        *_, (last, _) = stored_draws(store, done)
+        ensemble = self._ensemble([{**point, **widened(last, point)}], rng.spawn(1), tune, moves)
+        [chain] = ensemble.chains
+        for _ in range(min(done, tune)):
+            ensemble.draw([chain.views], tune=True)
+        store.save("state", snapshot(carried_state(chain)) | {"done": done})
 
     def iterate_together(
         self, points: Sequence[Point], *, tune: int, draws: int, seeds: Sequence[Seed], moves: int | None = None
@@ -211,9 +237,9 @@ class CompiledStep(BlockedStep):
 class JumpDiffusion(CompiledStep):
     """Grenander and Miller's jump-diffusion: Langevin diffusion of objects, and reversible jumps between counts.
 
-    `pm.sample` chooses it for every scene; pass options as ``pm.sample(jump={...})`` or make the step yourself.
-    All moves run in compiled code. Step sizes, preconditioners, birth densities and the number of moves in a
-    draw adapt during tuning and are frozen afterwards.
+    `pm.sample` chooses it for every scene, and for a few continuous variables beside one; pass options as
+    ``pm.sample(jump={...})`` or make the step yourself. All moves run in compiled code. Tuning anneals, and then adapts
+    step sizes, preconditioners, birth densities, tempering and the moves in a draw, which are frozen afterwards.
 
     Parameters
     ----------
@@ -242,6 +268,10 @@ class JumpDiffusion(CompiledStep):
         intervals of this rate, as in the paper.
     temperature
         If given, each draw also tries a tempered transition, which divides the log likelihood by up to this.
+    rungs
+        Of parallel tempering, or 1 for none. By default it is used if tuning finds modes that other moves do not join.
+    collapse
+        Whether to integrate out the marks and variables that are conjugate to normal data.
     compile_kwargs
         With ``{"mode": "JAX"}``, which ``pm.sample(backend="jax")`` passes, each draw ends with ten sweeps of the
         virtual object array on JAX's device, for each scene whose density is terms for single objects and pairs.
@@ -265,6 +295,8 @@ class JumpDiffusion(CompiledStep):
         moves: int | None = None,
         jump_rate: float | None = None,
         temperature: float | None = None,
+        rungs: int | None = None,
+        collapse: bool = True,
         model: pm.Model | None = None,
         initial_point: Point | None = None,
         compile_kwargs: CompileKwargs | None = None,
@@ -281,13 +313,16 @@ class JumpDiffusion(CompiledStep):
             moves=moves,
             jump_rate=jump_rate,
             temperature=temperature,
+            rungs=rungs,
+            collapse=collapse,
             on_device=uses_jax(compile_kwargs),
         )
         self._compile(vars, model, initial_point, rng, settings, births if isinstance(births, Births) else None, jumps)
 
     @staticmethod
     def competence(var: Variable, has_grad: bool) -> Competence:
-        return Competence.IDEAL if isinstance(var.owner.op, SceneRV) else Competence.INCOMPATIBLE
+        is_ours = isinstance(var.owner.op, SceneRV) or is_better_in_the_loop(var)
+        return Competence.IDEAL if is_ours else Competence.INCOMPATIBLE
 
 
 class Langevin(CompiledStep):

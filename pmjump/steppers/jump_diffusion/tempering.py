@@ -22,23 +22,15 @@ _LEAST_ACCEPTANCE = 0.3
 @contextmanager
 def _on_a_trip(chain: Chain) -> Iterator[None]:
     """Each rung's kernel must be reversible and must not learn. Its moves are not counted."""
-    switches = [
-        (chain.adaptation, "is_tuning"),
-        (chain.adaptation, "stops_when_full"),
-        (chain.moves, "jumps_per_sweep"),
-    ]
-    before = [getattr(owner, name) for owner, name in switches]
-    tallies = [(tally, tally.copy()) for tally in (chain.tally.proposed, chain.tally.accepted, chain.tally.imbalance)]
-    for owner, name in switches:
-        setattr(owner, name, 0)
+    sweep_rate = chain.moves.jumps_per_sweep
+    chain.moves.jumps_per_sweep = 0.0
+    chain.adaptation.is_heated_copy = True
     try:
         yield
     finally:
         chain.target.powers[DATA_POWER] = 1.0
-        for tally, counted in tallies:
-            tally[:] = counted
-        for (owner, name), setting in zip(switches, before, strict=True):
-            setattr(owner, name, setting)
+        chain.moves.jumps_per_sweep = sweep_rate
+        chain.adaptation.is_heated_copy = False
 
 
 class Tempering:

@@ -195,7 +195,9 @@ class TestMembranes:
 
 @pytest.mark.slow
 def test_opening_and_closing():
-    check_of(models.open_or_closed).require("opening", beside=["langevin"], counts=[1], draws=7000, moves=500)
+    check_of(models.open_or_closed).require(
+        "opening", beside=["langevin", "reversal"], counts=[1], draws=7000, moves=500
+    )
 
 
 class TestClassesOfTracedShapes:

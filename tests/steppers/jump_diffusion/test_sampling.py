@@ -30,7 +30,7 @@ class TestBesideNuts:
         with models.built(with_free_noise), caplog.at_level(logging.INFO), warnings.catch_warnings():
             warnings.simplefilter("error", RuntimeWarning)
             idata = pm.sample(chains=4, random_seed=1, cores=1)
-        assert "JumpDiffusion: [s]" in caplog.text and "NUTS: [noise]" in caplog.text
+        assert "JumpDiffusion: [s, noise]" in caplog.text and "NUTS" not in caplog.text
         assert "rhat" not in caplog.text and "effective sample size" not in caplog.text
         centres = idata.posterior["s_centre"]
         assert centres.dims == ("chain", "draw", "slot")

@@ -11,12 +11,48 @@ from pmjump.steppers.jump_diffusion.loop.state import Metric
 
 _KNOTS = 24
 _CANDIDATE_FEATURES = 8
+_RIDGE = 1e-7
+_NO_MATRIX = np.zeros((0, 0))
 # Successive rows are often the same object, hardly moved.
 _ROWS_PER_INDEPENDENT_ROW = 10
 
 
 def constant_metric(precision: NDArray) -> Metric:
-    return Metric(knot_spacing=1.0, precision=np.tile(precision, (_KNOTS, 1)))
+    return Metric(knot_spacing=1.0, precision=np.tile(precision, (_KNOTS, 1)), dense=_NO_MATRIX)
+
+
+def dense_metric(precision: NDArray) -> Metric:
+    metric = constant_metric(np.zeros(len(precision)))
+    metric.dense = precision
+    return metric
+
+
+def learn_dense_precision(coordinates: NDArray, gradients: NDArray) -> NDArray | None:
+    """Of one object: the geometric mean of its gradient's covariance and its coordinates' inverse covariance.
+
+    For a normal target that is exact even if the chain has crossed only a part of it.
+    """
+    scales = np.sqrt(gradients.std(axis=0) / np.where(np.ptp(coordinates, axis=0) > 0, coordinates.std(axis=0), np.nan))
+    if not (scales > 0).all() or not np.isfinite(scales).all():
+        return None
+
+    def covariance(rows: NDArray) -> NDArray:
+        matrix = np.atleast_2d(np.cov(rows.T))
+        return matrix + _RIDGE * np.diag(np.diag(matrix))
+
+    def power(matrix: NDArray, exponent: float) -> NDArray:
+        values, vectors = np.linalg.eigh(matrix)
+        return vectors * np.maximum(values, _RIDGE**2 * values.max()) ** exponent @ vectors.T
+
+    spread = covariance(coordinates * scales)
+    root = power(spread, 0.5)
+    inverse_root = power(spread, -0.5)
+    return (
+        inverse_root
+        @ power(root @ covariance(gradients / scales) @ root, 0.5)
+        @ inverse_root
+        * np.outer(scales, scales)
+    )
 
 
 def learn_metric(coordinates: NDArray, gradients: NDArray, least: NDArray) -> Metric:
@@ -41,4 +77,5 @@ def learn_metric(coordinates: NDArray, gradients: NDArray, least: NDArray) -> Me
         first_knot=knots[0] + features[:, feature].mean(),
         knot_spacing=knots[1] - knots[0],
         precision=np.maximum(level * np.exp(np.outer(knots, slopes)), least),
+        dense=_NO_MATRIX,
     )

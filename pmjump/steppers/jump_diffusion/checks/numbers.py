@@ -17,7 +17,8 @@ _OBJECTS_IF_DATA_HOLD_NAN = 1000
 def require_numbers(block: Block) -> None:
     """NaN for some objects is a rejection, as anywhere in PyMC, unless the data hold NaN and may be its cause."""
     program = block.program
-    if not program.is_scene:
+    # Cells have no function of an object, and NaN in their data stops them at once.
+    if not program.is_scene or program.cells:
         return
     holds_nan = block.data.holds_nan
     # With a generator of its own, so that a chain's draws do not depend on the check.
@@ -49,7 +50,8 @@ def _objects_give_nan(block: Block, rows: NDArray) -> NDArray:
 
 
 def _term_is_nan(block: Block, coordinates: NDArray) -> bool:
-    room = codes.BOX_SIZE + (1 + block.program.continuous) * prod(block.data.signal_shape)
+    # A layer, and at most two numbers, for the term or each linear mark.
+    room = codes.BOX_SIZE + max(1, len(block.program.signal.linear_marks)) * (prod(block.data.signal_shape) + 2)
     [patch] = block.call("term", coordinates[None], coordinates[None], room)
     span = patch[: codes.BOX_SIZE]
     points = np.prod(span[1::2] - span[::2])

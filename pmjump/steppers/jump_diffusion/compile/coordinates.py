@@ -14,6 +14,7 @@ from pmjump.distributions.scene.layout import Layout, Marked
 from pmjump.distributions.scene.mark_distribution import MarkRV
 from pmjump.distributions.scene.marks import Marks, static_shape, total_log_density
 from pmjump.ops.graphs import substitute
+from pmjump.ops.unrolling import unrolled
 
 # Up to here each coordinate is a scalar of its own, which PyTensor compiles without allocating arrays.
 SMALL_DIMENSION = 32
@@ -35,20 +36,24 @@ class SymbolicObject:
 
 
 class Coordinates:
-    """The continuous marks, transformed, and then the discrete marks. `parameters` are those of the marks' priors."""
+    """The continuous marks, transformed, and then the discrete marks. `parameters` are those of the marks' priors.
 
-    def __init__(self, marks: Marks, parameters: Sequence[Variable]) -> None:
+    Marks that are `integrated` out have no coordinates, and stand at zero.
+    """
+
+    def __init__(self, marks: Marks, parameters: Sequence[Variable], integrated: Sequence[str] = ()) -> None:
         self.marks = marks
         self.parameters = list(parameters)
         self.priors = dict(zip(marks.layout.names, marks.formula.outputs, strict=True))
         self.values = dict(zip(marks.layout.names, marks.formula.arguments, strict=True))
         self.transforms: dict[str, Transform | None] = {}
         self.layout = Layout(())
-        for column in sorted(marks.layout.columns, key=lambda column: column.discrete):
+        moving = [column for column in marks.layout.columns if column.name not in integrated]
+        for column in sorted(moving, key=lambda column: column.discrete):
             node = self.priors[column.name].owner
             value = self.values[column.name]
             transform = None if column.discrete else _default_transform(node.op, self.priors[column.name])
-            moved = value if transform is None else transform.forward(value, *node.inputs)
+            [moved] = unrolled([value if transform is None else transform.forward(value, *node.inputs)])
             self.transforms[column.name] = transform
             self.layout = self.layout.with_column(column.name, static_shape(moved, column.name), column.dtype)
         self.dimension = self.layout.width
@@ -98,14 +103,21 @@ class Coordinates:
         jacobians = {}
         for column in self.marks.layout.columns:
             name = column.name
+            if name not in coordinates:
+                marks[name] = pt.zeros(column.shape)
+                continue
             jacobians[name] = self._apply(name, "log_jac_det", coordinates[name], marks).sum()
             marks[name] = pt.specify_shape(self._apply(name, "backward", coordinates[name], marks), column.shape)
+        entries = iter(unrolled([*marks.values(), *jacobians.values()], continuous))
+        marks = Marked({name: next(entries) for name in marks})
+        jacobians = {name: next(entries) for name in jacobians}
         in_range = pt.all([abs(vector[index]) <= np.pi for index in self.periodic])
         return SymbolicObject(continuous, coordinates, marks, jacobians, in_range)
 
     def of_marks(self, marks: Mapping[str, Variable]) -> dict[str, Variable]:
         """The coordinates of an object with these marks, part by part."""
-        return {name: self._apply(name, "forward", marks[name], marks).astype("float64") for name in self.layout.names}
+        parts = [self._apply(name, "forward", marks[name], marks).astype("float64") for name in self.layout.names]
+        return dict(zip(self.layout.names, unrolled(parts), strict=True))
 
     def log_density(
         self,
@@ -114,8 +126,11 @@ class Coordinates:
         outside: Mapping[Variable, Variable] | None = None,
     ) -> Variable:
         """The log density of the coordinates under the prior, or under distributions used `instead`."""
-        distributions = {**self.priors, **(instead or {})}
+        distributions = {name: prior for name, prior in self.priors.items() if name in one.coordinates} | dict(
+            instead or {}
+        )
         total = pt.add(*(self._log_density_of(name, rv, one, outside or {}) for name, rv in distributions.items()))
+        [total] = unrolled([total], one.continuous)
         return pt.switch(one.in_range, total, -np.inf) if self.periodic else total
 
     def _log_density_of(

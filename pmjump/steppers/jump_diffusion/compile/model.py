@@ -1,14 +1,13 @@
 """From a PyMC model to the program of one scene, or of its ordinary variables."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.graph import FunctionGraph
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import vectorize_graph
-from pytensor.graph.rewriting.basic import MergeOptimizer
 
 from pmjump.distributions.scene.capacity import count_log_probabilities
 from pmjump.distributions.scene.normaliser import refuse_free_pair_potentials, refuse_free_parameters
@@ -17,23 +16,27 @@ from pmjump.ops.graphs import substitute
 from pmjump.ops.linking import GraphFunction
 from pmjump.steppers.jump_diffusion.compile.coordinates import SMALL_DIMENSION, Coordinates
 from pmjump.steppers.jump_diffusion.compile.functions import NO_GRADIENT, DensityFunctions, cache_function, float_vector
-from pmjump.steppers.jump_diffusion.compile.point import PointLayout
+from pmjump.steppers.jump_diffusion.compile.point import Point, PointLayout
 from pmjump.steppers.jump_diffusion.compile.program import Program, SignalShape
 from pmjump.steppers.jump_diffusion.compile.proposals import Proposals
-from pmjump.steppers.jump_diffusion.compile.signal import signal_functions, signal_shape, window_axes
+from pmjump.steppers.jump_diffusion.compile.signal import (
+    flat_span,
+    likelihood_function,
+    signal_functions,
+    signal_shape,
+    window_axes,
+)
+from pmjump.steppers.jump_diffusion.compile.structure.cell_levels import find_cell_levels
+from pmjump.steppers.jump_diffusion.compile.structure.factors import Factors, merged
+from pmjump.steppers.jump_diffusion.compile.structure.joined_sums import joined_functions, joined_shape
+from pmjump.steppers.jump_diffusion.compile.structure.linear_marks import find_linear_marks
 from pmjump.steppers.jump_diffusion.compile.terms import Terms, aligned_lengths, sort_terms
+from pmjump.steppers.jump_diffusion.loop.codes import LOOKUP, POINTWISE
+
+type Functions = dict[str, GraphFunction]
 
 
-def _merged(outputs: Sequence[Variable]) -> list[Variable]:
-    """The same graphs, in which equal subgraphs are one."""
-    fgraph = FunctionGraph(outputs=list(outputs), clone=True, copy_inputs=False, copy_orphans=False)
-    MergeOptimizer().rewrite(fgraph)
-    return list(fgraph.outputs)
-
-
-def _with_gradient_if_possible(
-    build: Callable[[bool], dict[str, GraphFunction]], wanted: bool
-) -> tuple[dict[str, GraphFunction], bool]:
+def _with_gradient_if_possible(build: Callable[[bool], Functions], wanted: bool) -> tuple[Functions, bool]:
     if wanted:
         try:
             return build(True), True
@@ -42,62 +45,132 @@ def _with_gradient_if_possible(
     return build(False), False
 
 
-def _refuse_unknown_normaliser(model: pm.Model, scene: SceneVariable, terms: Terms) -> None:
-    """Pair terms outside any distribution's mean are part of the prior, whose normaliser they make unknown."""
-    refuse_free_pair_potentials(model, scene)
-    if pair_terms := [factor * node.out for factor, node in terms.pairs]:
-        refuse_free_parameters([*pair_terms, *scene.parameters], model, scene)
+class SceneModel:
+    """One scene's part of a model, and the structure that was found in it.
 
+    With `collapse`, what is conjugate is integrated out. That may include some of the `owned` ordinary variables.
+    """
 
-def _signal_shape(terms: Terms) -> SignalShape:
-    if terms.signal is None:
-        return SignalShape()
-    return SignalShape(
-        signal_shape(terms.signal), aligned_lengths(terms.pointwise, terms.signal), window_axes(terms.signal)
-    )
+    def __init__(
+        self,
+        model: pm.Model,
+        scene: SceneVariable,
+        point: Point,
+        proposals: Proposals,
+        collapse: bool,
+        owned: Collection[Variable],
+    ) -> None:
+        self.model = model
+        self.prior = scene.prior
+        self.proposals = proposals
+        self.factors = Factors.of(model, scene, owned)
+        self.of_count, self.of_marks, _ = self.prior.divide(self.factors.parameters)
+        self.linear = None
+        self.cells = None
+        # A jump of the user's, or of a template, reads and sets every mark.
+        if collapse and not proposals.jumps and proposals.split_merge is None:
+            guided = proposals.births.names if proposals.births else []
+            self.linear = find_linear_marks(self.factors, self.prior.marks, self.prior.capacity, point, guided)
+            if not guided:
+                self.cells = find_cell_levels(self.factors, self.prior.marks, self.of_marks, model.value_vars)
+        self.collapsed = self.linear or self.cells
+        integrated = self.linear.integrated_marks if self.linear else []
+        self.coordinates = Coordinates(self.prior.marks, self.of_marks, integrated)
+        refuse_free_pair_potentials(model, scene)
+        # Pair terms outside any distribution's mean are part of the prior, whose normaliser they make unknown.
+        if pair_terms := [factor * node.out for factor, node in self.terms.pairs]:
+            refuse_free_parameters([*pair_terms, *scene.parameters], model, scene)
 
+    @cached_property
+    def terms(self) -> Terms:
+        if self.collapsed:
+            return self.collapsed.terms
+        allow_signal = self.coordinates.dimension <= SMALL_DIMENSION
+        return sort_terms(self.factors.likelihood(), self.factors.value, allow_signal)
 
-def scene_program(
-    model: pm.Model, scene: SceneVariable, layout: PointLayout, differentiate: bool, proposals: Proposals
-) -> Program:
-    prior = scene.prior
-    value = model.rvs_to_values[scene]
-    others = [variable for variable in (*model.basic_RVs, *model.potentials) if variable is not scene]
-    parameters = model.replace_rvs_by_values(scene.parameters)
-    interaction = prior.log_interaction(prior.layout.objects(value), parameters)
-    merged = _merged([*parameters, interaction, *model.logp(others, sum=False)])
-    of_count, of_marks, _ = prior.divide(merged[: len(parameters)])
-    coordinates = Coordinates(prior.marks, of_marks)
-    terms = sort_terms(merged[len(parameters) :], value, allow_signal=coordinates.dimension <= SMALL_DIMENSION)
-    _refuse_unknown_normaliser(model, scene, terms)
+    @property
+    def integrated_variables(self) -> list[Variable]:
+        """The values that the scene's moves draw."""
+        return [variable.stored for variable in self.collapsed.variables.values()] if self.collapsed else []
 
-    def density_functions(with_gradient: bool) -> dict[str, GraphFunction]:
-        return DensityFunctions(coordinates, terms, with_gradient).all() | signal_functions(
-            coordinates, terms, with_gradient
+    def program(self, layout: PointLayout, differentiate: bool) -> Program:
+        terms = self.terms
+        lookup = terms.lookup
+        # A step in the density has no gradient.
+        is_smooth = self.coordinates.continuous > 0 and not (self.cells or lookup)
+        functions, has_gradient = _with_gradient_if_possible(self._functions, differentiate and is_smooth)
+        signal, cells = self.cells.shapes(layout) if self.cells else (self._signal_shape(layout), None)
+        return Program(
+            name=self.factors.value.name,
+            layout=layout,
+            span=layout.slices[self.factors.value.name],
+            functions=functions | self.proposals.functions(self.coordinates, self.model),
+            has_gradient=has_gradient,
+            constants=self._constants(),
+            prior=self.prior,
+            coordinates=self.coordinates,
+            proposals=self.proposals,
+            signal=signal,
+            cells=cells,
+            pair_window_axes=min((node.op.meaning.axes for _, node in terms.pairs), default=0),
+            needs_an_object=cells.is_nearest if cells else bool(lookup and lookup.default is None),
         )
 
-    functions, has_gradient = _with_gradient_if_possible(
-        density_functions, differentiate and coordinates.continuous > 0
-    )
-    # The loop asks about one count more than there are slots for, to tell whether the chain needs it.
-    counts = pt.constant(np.arange(prior.capacity + 2))
-    table = count_log_probabilities(prior.count, counts, of_count)
-    for term in terms.of_count:
-        table += vectorize_graph(term, dict.fromkeys(terms.counts, counts))
-    return Program(
-        name=value.name,
-        layout=layout,
-        span=layout.slices[value.name],
-        functions=functions | proposals.functions(coordinates, model),
-        has_gradient=has_gradient,
-        constant=pt.add(pt.zeros(()), *terms.constant),
-        count_table=table.astype("float64"),
-        prior=prior,
-        coordinates=coordinates,
-        proposals=proposals,
-        signal=_signal_shape(terms),
-        pair_window_axes=min((node.op.meaning.axes for _, node in terms.pairs), default=0),
-    )
+    def _constants(self) -> list[Variable]:
+        terms = self.terms
+        # The loop asks about one count more than there are slots for, to tell whether the chain needs it.
+        counts = pt.constant(np.arange(self.prior.capacity + 2))
+        of_count = [vectorize_graph(term, dict.fromkeys(terms.counts, counts)) for term in terms.of_count]
+        return [
+            self.factors.other_priors(without=self.collapsed.variables if self.collapsed else ()),
+            pt.add(pt.zeros(()), *terms.constant),
+            count_log_probabilities(self.prior.count, counts, self.of_count).astype("float64"),
+            pt.add(pt.zeros(counts.data.shape), *of_count),
+        ]
+
+    def _functions(self, differentiate: bool) -> Functions:
+        if self.cells:
+            return {"shared": self.cells.function()}
+        terms = self.terms
+        functions = DensityFunctions(self.coordinates, terms, differentiate).all()
+        if self.linear:
+            return functions | self.linear.functions(self.coordinates, differentiate)
+        if terms.lookup:
+            return functions | self._lookup_functions()
+        if terms.sums:
+            return functions | joined_functions(self.coordinates, terms, differentiate)
+        return functions | ({} if terms.signal is None else signal_functions(self.coordinates, terms, differentiate))
+
+    def _lookup_functions(self) -> Functions:
+        lookup = self.terms.lookup
+        assert lookup is not None
+        vector = float_vector("coordinates", self.coordinates.dimension)
+        marks = self.coordinates.object_at(vector).marks.values()
+        row = pt.specify_shape(pt.concatenate([mark.ravel() for mark in marks]), lookup.row.type.shape)
+        distances, value = substitute([lookup.distances, lookup.value], {lookup.row: row.astype("float64")})
+        functions = {
+            "term": GraphFunction([vector], [*flat_span(distances.shape[0]), distances, value]),
+            "likelihood": likelihood_function(self.terms.pointwise, self.terms.signal, True, False),
+        }
+        return functions | ({} if lookup.default is None else {"shared": GraphFunction([], [lookup.default])})
+
+    def _signal_shape(self, layout: PointLayout) -> SignalShape:
+        terms = self.terms
+        if self.linear:
+            return self.linear.shape(layout)
+        if terms.sums:
+            return joined_shape(terms)
+        if terms.signal is None:
+            return SignalShape()
+        if terms.lookup:
+            row = terms.lookup.row
+            lengths = substitute([terms.lookup.distances.shape[0]], {row: pt.zeros(row.type.shape)})
+        else:
+            lengths = signal_shape(terms.signal)
+        aligned = [(lengths[axis], length) for axis, length in aligned_lengths(terms.pointwise, terms.signal)]
+        if terms.lookup:
+            return SignalShape(LOOKUP, lengths, aligned)
+        return SignalShape(POINTWISE, lengths, aligned, window_axes(terms.signal))
 
 
 def _log_jacobian(model: pm.Model) -> Variable:
@@ -110,16 +183,19 @@ def variables_program(model: pm.Model, values: Sequence[Variable], layout: Point
     """Of ordinary variables, which must be adjacent in `layout`."""
     span = slice(layout.slices[values[0].name].start, layout.slices[values[-1].name].stop)
     vector = float_vector("coordinates", span.stop - span.start)
-    both = _merged([model.logp(jacobian=False), _log_jacobian(model)])
-    log_density, log_jacobian = substitute(both, {value: layout.read(value, vector, span.start) for value in values})
+    factors = model.logp([*model.free_RVs, *model.observed_RVs, *model.potentials], jacobian=False, sum=False)
+    parts = (factors[: len(model.free_RVs)], factors[len(model.free_RVs) :])
+    totals = [pt.add(pt.zeros(()), *(factor.sum() for factor in part)) for part in parts]
+    read = {value: layout.read(value, vector, span.start) for value in values}
+    log_prior, log_likelihood, log_jacobian = substitute(merged([*totals, _log_jacobian(model)]), read)
 
-    def density_functions(with_gradient: bool) -> dict[str, GraphFunction]:
+    def density_functions(with_gradient: bool) -> Functions:
         single = cache_function(
             vector,
             [vector],
-            log_prior=log_jacobian,
+            log_prior=log_prior + log_jacobian,
             log_jacobian=log_jacobian,
-            log_likelihood=log_density,
+            log_likelihood=log_likelihood,
             window=[],
             marks=[vector],
             differentiate=with_gradient,
@@ -133,6 +209,5 @@ def variables_program(model: pm.Model, values: Sequence[Variable], layout: Point
         span=span,
         functions=functions,
         has_gradient=has_gradient,
-        constant=pt.zeros(()),
-        count_table=pt.zeros(3),
+        constants=[pt.zeros(()), pt.zeros(()), pt.zeros(3), pt.zeros(3)],
     )

@@ -17,6 +17,7 @@ from pmjump.ops.linking import GraphFunction, header_size, link, pack
 from pmjump.steppers.jump_diffusion.compile.coordinates import Coordinates
 from pmjump.steppers.jump_diffusion.compile.point import PointLayout
 from pmjump.steppers.jump_diffusion.compile.proposals import Proposals
+from pmjump.steppers.jump_diffusion.loop.codes import NO_TERMS
 
 
 @dataclass(frozen=True)
@@ -30,15 +31,36 @@ class Data:
     # For each direction of a jump.
     auxiliary_parameters: list[list[NDArray]]
     holds_nan: bool
+    # Of cells: the ends of the gaps between their points.
+    gap_ends: NDArray | None
 
 
 @dataclass(frozen=True)
 class SignalShape:
-    """`aligned` has an axis and its length, for each array that meets the signal point by point."""
+    """`aligned` has the signal's length on an axis and an array's, for each that meets it point by point."""
 
+    kind: int = NO_TERMS
     lengths: Sequence[Variable] = ()
-    aligned: Sequence[tuple[int, Variable]] = ()
+    aligned: Sequence[tuple[Variable, Variable]] = ()
     window_axes: int = 0
+    # Whether it joins several sums, as a mixture's density and its total weight.
+    is_joined: bool = False
+    # Of a collapsed one: where the linear marks stand in an object's row, and the linear variables in the point.
+    linear_marks: Sequence[int] = ()
+    linear_variables: Sequence[int] = ()
+
+
+@dataclass(frozen=True)
+class CellShape:
+    """As the loop's `Cells`."""
+
+    is_nearest: bool
+    place_mark: int
+    level_mark: int
+    level_prior: int
+    first_level_prior: int
+    first_level_at: int
+    gap_ends: Variable
 
 
 @dataclass(eq=False)
@@ -53,14 +75,17 @@ class Program:
     span: slice
     functions: dict[str, GraphFunction]
     has_gradient: bool
-    # The terms of the log density without the scene, and those of its count alone, for each count.
-    constant: Variable
-    count_table: Variable
+    # The terms of the log density without the scene, and those of its count alone, for each count: each first for the
+    # prior, and then for the likelihood.
+    constants: Sequence[Variable]
     prior: ScenePrior | None = None
     coordinates: Coordinates | None = None
     proposals: Proposals = field(default_factory=Proposals)
     signal: SignalShape = field(default_factory=SignalShape)
+    cells: CellShape | None = None
     pair_window_axes: int = 0
+    # Whether points take the value of the nearest object, so that there must be one.
+    needs_an_object: bool = False
 
     def __post_init__(self) -> None:
         """Take all that the moving object does not change out of the functions, to be worked out beforehand."""
@@ -68,7 +93,7 @@ class Program:
         outputs = [output for function in self.functions.values() for output in function.outputs]
         own_inputs = [variable for function in self.functions.values() for variable in function.inputs]
         outside = frontier(outputs, dependents(outputs, own_inputs))
-        always = [self.constant, self.count_table]
+        always = list(self.constants)
         changing = dependents([*always, *outside], variables)
         dynamic = [variable for variable in outside if variable in changing]
         self._static = [variable for variable in outside if variable not in changing]
@@ -82,8 +107,7 @@ class Program:
             function.outputs = substitute(function.outputs, stand_ins)
         self.static_inputs = [stand_ins[variable] for variable in self._static]
         self.dynamic_inputs = [variable.type() for variable in always] + [stand_ins[v] for v in dynamic]
-        self.constant_at = header_size(self.dynamic_inputs)
-        self.count_table_at = self.constant_at + 1
+        self.constants_at = header_size(self.dynamic_inputs)
 
     @property
     def is_scene(self) -> bool:
@@ -106,6 +130,12 @@ class Program:
     @property
     def continuous(self) -> int:
         return self.coordinates.continuous if self.coordinates else self.width
+
+    @property
+    def drawn_entries(self) -> list[int]:
+        """Of the point: its own, and those of the variables that are integrated out with it."""
+        first_level = [self.cells.first_level_at] if self.cells else []
+        return [*range(self.span.start, self.span.stop), *self.signal.linear_variables, *first_level]
 
     @property
     def suits_object_array(self) -> bool:
@@ -133,10 +163,10 @@ class Program:
         births = self.proposals.births
         return [
             self._static,
-            [] if "prepare" in self.functions else [self.constant, self.count_table],
+            [] if "prepare" in self.functions else self.constants,
             self.signal.lengths,
-            [length for _, length in self.signal.aligned],
             births.outside if births else [],
+            [self.cells.gap_ends] if self.cells else [],
             *(there.auxiliary.outside for _, there, _ in self.proposals.directions),
         ]
 
@@ -145,29 +175,37 @@ class Program:
         return InterpretedFunction(self.layout.variables, [one for group in self._data_groups for one in group])
 
     @cached_property
+    def _read_lengths(self) -> InterpretedFunction:
+        return InterpretedFunction(self.layout.variables, [length for pair in self.signal.aligned for length in pair])
+
+    @cached_property
     def _read_mark_parameters(self) -> InterpretedFunction:
         return InterpretedFunction(self.layout.variables, self._mark_parameters)
 
     def data(self, vector: NDArray) -> Data:
+        self._require_aligned_data(vector)
         values = iter(self._read_data(None, *self.layout.values(vector)))
-        static, dynamic, lengths, aligned, guide, *auxiliary = (
+        static, dynamic, lengths, guide, gap_ends, *auxiliary = (
             [next(values) for _ in group] for group in self._data_groups
         )
         shape = tuple(map(int, lengths))
         if 0 in shape:
             raise ValueError("A scene is summed over no points at all. Check the coordinates and the data.")
-        for (axis, _), length in zip(self.signal.aligned, aligned, strict=True):
-            if length != shape[axis]:
+        holds_nan = any(array.dtype.kind == "f" and np.isnan(array).any() for array in static)
+        return Data(pack(static), pack(dynamic), shape, guide, auxiliary, holds_nan, next(iter(gap_ends), None))
+
+    def _require_aligned_data(self, vector: NDArray) -> None:
+        lengths = self._read_lengths(None, *self.layout.values(vector)) if self.signal.aligned else []
+        for points, length in zip(lengths[::2], lengths[1::2], strict=True):
+            if length != points:
                 raise ValueError(
-                    f"Scene {self.name!r} is summed over {shape[axis]} points, but its likelihood has data for "
+                    f"Scene {self.name!r} is summed over {points} points, but its likelihood has data for "
                     f"{length}. Give the coordinates and the data the same length; pm.set_data must change both."
                 )
-        holds_nan = any(array.dtype.kind == "f" and np.isnan(array).any() for array in static)
-        return Data(pack(static), pack(dynamic), shape, guide, auxiliary, holds_nan)
 
     def mark_parameters(self, vector: NDArray) -> list[NDArray]:
         return self._read_mark_parameters(None, *self.layout.values(vector)) if self._mark_parameters else []
 
     def __getstate__(self) -> dict[str, object]:
-        of_this_process = ("addresses", "_linked", "_read_data", "_read_mark_parameters")
+        of_this_process = ("addresses", "_linked", "_read_data", "_read_lengths", "_read_mark_parameters")
         return {name: value for name, value in vars(self).items() if name not in of_this_process}

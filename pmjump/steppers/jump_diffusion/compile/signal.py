@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import grad, pushforward
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.tensor import TensorLike
 
 from pmjump.distributions.scene.markers import Marker
 from pmjump.distributions.scene.sums import open_grid, unless_nan
 from pmjump.ops.graphs import substitute
 from pmjump.ops.linking import GraphFunction
 from pmjump.ops.objects import Spans
+from pmjump.ops.unrolling import unrolled
 from pmjump.steppers.jump_diffusion.compile.coordinates import Coordinates, SymbolicObject
 from pmjump.steppers.jump_diffusion.compile.functions import NO_GRADIENT, float_vector, gradients
 from pmjump.steppers.jump_diffusion.compile.terms import Terms, on_span
@@ -22,12 +25,25 @@ type Span = list[tuple[Variable, Variable]]
 
 
 def signal_functions(coordinates: Coordinates, terms: Terms, differentiate: bool) -> dict[str, GraphFunction]:
-    if terms.signal is None:
-        return {}
-    return {
-        "term": _term(coordinates, terms.signal, differentiate),
-        "likelihood": _likelihood(terms.pointwise, terms.signal, differentiate),
+    assert terms.signal is not None
+    functions = {
+        "term": _term(coordinates, terms.signal, differentiate=False),
+        "likelihood": likelihood_function(terms.pointwise, terms.signal, window_axes(terms.signal) > 0, differentiate),
     }
+    return functions | (
+        {"term_gradient": _term(coordinates, terms.signal, differentiate=True)} if differentiate else {}
+    )
+
+
+def flat_span(points: TensorLike) -> list[Variable]:
+    """The start of a patch that covers all of so many points, on one axis."""
+    return [pt.as_tensor(end) for end in (*(0, 1) * (AXES - 1), 0, points)]
+
+
+def term_of(one: SymbolicObject, total: Variable) -> Variable:
+    """What an object adds to a sum without a window."""
+    terms = total.owner.op.meaning.formula(list(one.marks.values()), Marker.context(total.owner))
+    return unrolled(terms, one.continuous)[0]
 
 
 def window_axes(signal: Variable) -> int:
@@ -40,8 +56,17 @@ def signal_shape(signal: Variable) -> list[Variable]:
     context = Marker.context(signal.owner)
     if axes := window_axes(signal):
         return [axis.shape[0] for axis in context[:axes]]
-    [term] = formula([pt.zeros(mark.type.shape, dtype=mark.dtype) for mark in formula.arguments], context)
-    return list(term.shape)
+    [term] = formula([_harmless_value(mark) for mark in formula.arguments], context)
+    return [
+        term.shape[axis] if length is None else pt.constant(length, dtype="int64")
+        for axis, length in enumerate(term.type.shape)
+    ]
+
+
+def _harmless_value(mark: Variable) -> Variable:
+    """A valid index, or a matrix that can be inverted."""
+    shape = mark.type.shape
+    return pt.constant(np.eye(*shape) if len(shape) == 2 else np.zeros(shape), dtype=mark.dtype)
 
 
 def _term(coordinates: Coordinates, signal: Variable, differentiate: bool) -> GraphFunction:
@@ -82,12 +107,12 @@ def _windowed_layers(
 def _whole_layers(
     one: SymbolicObject, signal: Variable, differentiate: bool
 ) -> tuple[list[Variable], Span, list[Variable]]:
-    [term] = signal.owner.op.meaning.formula(list(one.marks.values()), Marker.context(signal.owner))
-    derivatives = [_derivative(term, coordinate) for coordinate in one.continuous] if differentiate else []
+    term = term_of(one, signal)
+    derivatives = [derivative_of(term, coordinate) for coordinate in one.continuous] if differentiate else []
     return [term, *derivatives], [(0, length) for length in term.shape], []
 
 
-def _derivative(term: Variable, coordinate: Variable) -> Variable:
+def derivative_of(term: Variable, coordinate: Variable) -> Variable:
     # Differentiating a stand-in stops the derivative at this coordinate.
     stand_in = coordinate.type()
     one = pt.ones((), dtype="float64")
@@ -99,7 +124,9 @@ def _derivative(term: Variable, coordinate: Variable) -> Variable:
     return substitute([derivative], {stand_in: coordinate})[0]
 
 
-def _likelihood(pointwise: Sequence[Variable], signal: Variable, differentiate: bool) -> GraphFunction:
+def likelihood_function(
+    pointwise: Sequence[Variable], signal: Variable, is_local: bool, differentiate: bool
+) -> GraphFunction:
     """From the total on a span, with planes and rows as one axis, to the likelihood's response at each point."""
     matrix = pt.dmatrix("total")
     box = float_vector("span", BOX_SIZE)
@@ -109,13 +136,18 @@ def _likelihood(pointwise: Sequence[Variable], signal: Variable, differentiate: 
         part = matrix.reshape([axis.stop - axis.start for axis in span])
     else:
         part = matrix if signal.ndim == matrix.ndim else matrix[0]
-    terms = on_span(pointwise, signal, part, span if window_axes(signal) else ())
+    terms = on_span(pointwise, signal, part, span if is_local else ())
     value = pt.add(*(term.sum(axis=range(term.ndim - signal.ndim)) for term in terms))
     if not differentiate:
         return GraphFunction([matrix, box], [value])
-    slope = grad(None, part, known_grads={value: pt.ones_like(part)}, disconnected_inputs="ignore")
+    return GraphFunction([matrix, box], [value, *slope_and_curvature(value, part)])
+
+
+def slope_and_curvature(log_likelihood: Variable, part: Variable) -> tuple[Variable, Variable]:
+    """By each entry of `part`. The curvature is a row's sum in the Hessian, and its diagonal if terms are apart."""
+    ones = {log_likelihood: pt.ones_like(log_likelihood)}
+    slope = grad(None, part, known_grads=ones, disconnected_inputs="ignore")
     try:
-        curvature = grad(None, part, known_grads={slope: -pt.ones_like(part)}, disconnected_inputs="ignore")
+        return slope, grad(None, part, known_grads={slope: -pt.ones_like(part)}, disconnected_inputs="ignore")
     except NO_GRADIENT:
-        curvature = slope**2
-    return GraphFunction([matrix, box], [value, slope, curvature])
+        return slope, slope**2

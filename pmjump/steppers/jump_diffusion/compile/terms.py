@@ -21,6 +21,7 @@ from pmjump.distributions.scene.markers import Count, Marker, ObjectSum, PairSum
 from pmjump.distributions.scene.sums import MOST_AXES
 from pmjump.ops.graphs import dependents
 from pmjump.ops.objects import PaddedRows
+from pmjump.steppers.jump_diffusion.compile.lookups import Lookup, find_lookups
 
 type Scaled = tuple[Variable, Apply]
 
@@ -39,9 +40,13 @@ class Terms:
     of_count: list[Variable] = field(default_factory=list)
     singles: list[Scaled] = field(default_factory=list)
     pairs: list[Scaled] = field(default_factory=list)
-    # The one sum, if any, that terms act on point by point.
+    # The one sum or lookup, if any, that terms act on point by point.
     signal: Variable | None = None
+    lookup: Lookup | None = None
     pointwise: list[Variable] = field(default_factory=list)
+    # Terms that read the scene only through several sums without windows, and those sums.
+    of_sums: list[Variable] = field(default_factory=list)
+    sums: list[Variable] = field(default_factory=list)
     whole: list[Variable] = field(default_factory=list)
 
 
@@ -58,6 +63,8 @@ def sort_terms(factors: Sequence[Variable], value: Variable, allow_signal: bool)
     sorter = _Sorter(on_value, nodes, objects, allow_signal)
     for factor in factors:
         sorter.add(factor, pt.constant(1.0, dtype="float64"))
+    if allow_signal:
+        sorter.gather_sums()
     return sorter.terms
 
 
@@ -73,6 +80,25 @@ class _Sorter:
             and varying.isdisjoint(Marker.context(node))
         }
         self.terms = Terms(objects, [marked for marked, meaning in self.local.items() if meaning == Count()])
+        self.lookups = find_lookups(nodes, objects, varying)
+
+    def _sources(self, terms: Sequence[Variable]) -> list[Variable]:
+        """The ways in which these read the scene."""
+        known = [*self.local, *self.lookups, *self.terms.objects]
+        return [variable for variable in ancestors(terms, blockers=known) if variable in known]
+
+    def gather_sums(self) -> None:
+        """Running totals serve any function of sums, at a cost that does not grow with the count."""
+        terms = self.terms
+        sources = self._sources([*terms.whole, *terms.pointwise])
+        meanings = [self.local.get(source) for source in sources]
+        are_sums = all(one == Count() or (isinstance(one, ObjectSum) and one.axes == 0) for one in meanings)
+        if terms.whole and are_sums and any(source.ndim for source in sources):
+            terms.of_sums = [*terms.whole, *(term.sum() for term in terms.pointwise)]
+            terms.sums = sorted(sources, key=lambda source: source.ndim)
+            terms.whole = []
+            terms.pointwise = []
+            terms.signal = None
 
     def add(self, term: Variable, factor: Variable) -> None:
         """File ``factor * term.sum()``."""
@@ -81,7 +107,7 @@ class _Sorter:
         if term not in self.varying:
             terms.constant.append(factor * term.sum())
             return
-        sources = {v for v in ancestors([term], blockers=self.local) if v in self.local or v in terms.objects}
+        sources = set(self._sources([term]))
         if sources <= set(terms.counts):
             terms.of_count.append(factor * term.sum())
         elif isinstance(meaning, PairSum):
@@ -121,7 +147,8 @@ class _Sorter:
         if not self.allow_signal or len(sources) != 1:
             return False
         [signal] = sources
-        is_signal = isinstance(self.local.get(signal), ObjectSum) and 1 <= signal.ndim <= MOST_AXES
+        is_sum = isinstance(self.local.get(signal), ObjectSum) and 1 <= signal.ndim <= MOST_AXES
+        is_signal = is_sum or signal in self.lookups
         if not is_signal or any(signal.broadcastable) or self.terms.signal not in (None, signal):
             return False
         try:
@@ -129,6 +156,7 @@ class _Sorter:
         except NotPointwiseError:
             return False
         self.terms.signal = signal
+        self.terms.lookup = self.lookups.get(signal)
         self.terms.pointwise.append(factor * term)
         return True
 

@@ -9,6 +9,9 @@ from pmjump.steppers.jump_diffusion.loop.vectors import Floats
 
 # For a function whose inputs all have fixed shapes.
 FIXED_SHAPE = (0, 0)
+# The work of a call, and of each number that it returns. Both were fitted to timings of the counting benchmarks.
+_WORK_OF_A_CALL = 40.0
+_WORK_OF_A_RESULT = 0.8
 
 
 @compiled
@@ -22,6 +25,7 @@ def call(
     length = call_address(function, (first, second, rows, columns, static, dynamic, out, room))
     if length == 0:
         chain.status = FAILED
+    chain.effort.work += _WORK_OF_A_CALL + _WORK_OF_A_RESULT * length
     return length
 
 

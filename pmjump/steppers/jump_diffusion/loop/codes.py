@@ -24,16 +24,36 @@ LOG_CORRECTION, NEW_COORDINATES = range(2)
 TERM, FIRST_DERIVATIVE = range(2)
 LOG_LIKELIHOOD, SLOPE, CURVATURE, RESPONSES = range(4)
 
+# How objects' terms become a likelihood: not at all, as a sum that is judged point by point, as a sum whose linear
+# marks are integrated out, or by each point taking the value of its nearest object.
+NO_TERMS, POINTWISE, COLLAPSED, LOOKUP = range(4)
+# The distance of a point that an object cannot own.
+OUT_OF_REACH = 1e100
+# The prior of a cell's level, which has two parameters: mean and deviation, low and high, or the value twice.
+NORMAL_LEVEL, UNIFORM_LEVEL, GIVEN_LEVEL = range(3)
+# The result of `Functions.shared` for cells, before the running sums: the log likelihood with every level at the
+# centre, that centre, and the parameters of the levels' prior and of the first level's.
+AT_CENTRE, CENTRE, LEVEL_PRIOR = range(3)
+FIRST_LEVEL_PRIOR = LEVEL_PRIOR + 2
+RUNNING_SUMS = FIRST_LEVEL_PRIOR + 2
+
+# The start of `Target.dynamic`, after its header: the terms without the scene, and then two tables by count.
+CONSTANT_PRIOR, CONSTANT_LIKELIHOOD, COUNT_TABLES = range(3)
+
 # Entries of `Target.powers`, to which parts of the density are raised.
 PRIOR_POWER, JACOBIAN_POWER, DATA_POWER, POWERS = range(4)
 
+# What Python asks of the loop.
+MAKE_MOVES, SURVEY, CLIMB = range(3)
+# Columns of `Survey.findings`.
+GAIN_OF_ADDING, GAIN_OF_REPLACING, REPLACED, FINDINGS = range(4)
 # What the loop asks of Python.
 GROW_DYNAMIC, GROW_PATCHES, GROW_DESIGN, REFILL = range(4)
 # Why the loop stopped.
 FINISHED, FULL, OUTSIDE_PRIOR, FAILED = range(4)
 
 # Moves. A user's jump and its reverse follow as CUSTOM, CUSTOM + 1, and so on.
-LANGEVIN, GROUP_LANGEVIN, WALK, NUDGE, RETYPE, BIRTH, DEATH, SPLIT, MERGE, CUSTOM = range(10)
+LANGEVIN, GROUP_LANGEVIN, WALK, NUDGE, RESCALE, RETYPE, RELOCATE, BIRTH, DEATH, SPLIT, MERGE, CUSTOM = range(12)
 # Entries of `Moves.log_steps`: one for each diffusion above, then one for each coordinate's nudge.
 FIRST_NUDGE_STEP = NUDGE
 NO_STEP = -1

@@ -16,32 +16,25 @@ from pmjump.steppers.jump_diffusion.loop.codes import (
     DATA_POWER,
     GRADIENT,
     IMPOSSIBLE,
-    MARKS,
-    PRIOR_POWER,
     VALUE,
     WEIGHTED,
 )
-from pmjump.steppers.jump_diffusion.loop.signal import differentiate_trial, keep_trial, render, try_signal
+from pmjump.steppers.jump_diffusion.loop.counts import log_count_weight
 from pmjump.steppers.jump_diffusion.loop.state import Chain, Scene
+from pmjump.steppers.jump_diffusion.loop.terms.kinds import differentiate_trial, keep_trial, make_term, try_terms
+from pmjump.steppers.jump_diffusion.loop.transfer import marks_of
 from pmjump.steppers.jump_diffusion.loop.vectors import Floats, Ids, add_scaled, clear, copy
 
 _NOTHING_SCORED = -1
+# What a graph of all objects does cannot be seen from here. This guess at its work for each object and number of data
+# was fitted to change points and mixtures.
+_WORK_OF_AN_OBJECT = 25.0
+_WORK_OF_A_DATUM = 0.25
 
 
 @compiled
 def _floored(log_density: float) -> float:
     return log_density if abs(log_density) < -IMPOSSIBLE else IMPOSSIBLE
-
-
-@compiled
-def log_count_prior(chain: Chain, count: int) -> float:
-    return chain.target.dynamic[chain.target.count_table_at + count]
-
-
-@compiled
-def may_have(chain: Chain, count: int) -> bool:
-    """One more than the capacity is allowed, so that a chain that needs it is stopped and not silently held back."""
-    return 0 <= count <= chain.storage.capacity + 1 and log_count_prior(chain, count) > -math.inf
 
 
 @compiled
@@ -52,11 +45,6 @@ def coordinates_of(chain: Chain, member: int) -> Floats:
 @compiled
 def copy_coordinates(chain: Chain, member: int, source: int) -> None:
     copy(coordinates_of(chain, member), coordinates_of(chain, source), chain.space.dimension)
-
-
-@compiled
-def marks_of(chain: Chain, member: int) -> Floats:
-    return at(at(chain.scene.cache, member), MARKS)
 
 
 @compiled
@@ -93,7 +81,7 @@ def build(chain: Chain, member: int) -> bool:
         if not math.isfinite(coordinates[coordinate]):
             return False
     fill_cache(chain, member)
-    return chain.scene.cache[member, WEIGHTED] > IMPOSSIBLE and (chain.functions.term == 0 or render(chain, member))
+    return chain.scene.cache[member, WEIGHTED] > IMPOSSIBLE and (chain.functions.term == 0 or make_term(chain, member))
 
 
 @compiled
@@ -178,6 +166,7 @@ def score_whole(chain: Chain, members: Ids, size: int, movable: int) -> float:
     marks = at(scratch.all_marks, 0)
     result = at(scratch.result, 0)
     call(chain, function, marks, marks, (rows, 0), result, len(scratch.result))
+    chain.effort.work += (rows + 4) * (_WORK_OF_AN_OBJECT + _WORK_OF_A_DATUM * len(chain.target.static))
     add_scaled(at(chain.scored.mark_gradient, 0), 1.0, at(result, GRADIENT), movable * width)
     return _floored(result[VALUE])
 
@@ -209,7 +198,7 @@ def _gather_gradient(chain: Chain, members: Ids, movable: int) -> None:
 @compiled
 def _score_local(chain: Chain, members: Ids, size: int) -> float:
     powers = chain.target.powers
-    total = powers[PRIOR_POWER] * log_count_prior(chain, chain.scene.count - chain.proposal.removed_size + size)
+    total = log_count_weight(chain, chain.scene.count - chain.proposal.removed_size + size)
     for position in range(size):
         total += chain.scene.cache[members[position], WEIGHTED]
     if chain.functions.coordinate_gradient:
@@ -236,7 +225,8 @@ def score(chain: Chain, members: Ids, size: int, movable: int) -> float:
         scored.whole = score_whole(chain, members, size, movable)
         log_likelihood += scored.whole
     if chain.functions.term:
-        log_likelihood += try_signal(chain, members, size)
+        chain.signal.wants_slopes = movable
+        log_likelihood += try_terms(chain, members, size)
         if movable:
             differentiate_trial(chain, members, movable)
     _gather_gradient(chain, members, movable)
@@ -276,7 +266,7 @@ def commit(chain: Chain) -> None:
     if not _was_scored_last(chain, added, proposal.added_size):
         score(chain, added, proposal.added_size, 0)
     if has_signal:
-        keep_trial(chain.signal)
+        keep_trial(chain)
     scene.whole = chain.scored.whole
     scene.weighted_density += proposal.gain
     for position in range(proposal.removed_size):

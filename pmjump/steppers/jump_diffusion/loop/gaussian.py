@@ -1,17 +1,18 @@
 """The local Gaussian picture of the target that diffusions and refits propose from.
 
 Its precision is a diagonal learned in tuning, as a function of the object's own coordinates, plus the
-Gauss-Newton curvature of a pointwise likelihood. Both depend on the state, and moves account for that.
+Gauss-Newton curvature of a signal's likelihood. Both depend on the state, and moves account for that.
 """
 
 import math
 
 from pmjump.ops._numba.jit import compiled
 from pmjump.ops._numba.pointers import at
+from pmjump.ops._numba.struct import Matrix
 from pmjump.steppers.jump_diffusion.loop.codes import DATA_POWER, PRIOR_POWER
-from pmjump.steppers.jump_diffusion.loop.signal import measure_extent
 from pmjump.steppers.jump_diffusion.loop.state import Chain, Gaussian
-from pmjump.steppers.jump_diffusion.loop.vectors import Floats, Ids, clear, copy, dot, log_product
+from pmjump.steppers.jump_diffusion.loop.terms.kinds import measure_extent
+from pmjump.steppers.jump_diffusion.loop.vectors import Floats, Ids, add_scaled, clear, copy, dot, log_product
 
 # Far from equilibrium no Gaussian can explain the way back, and would keep the chain where it is.
 _SEARCH_SLACK = 20.0
@@ -39,19 +40,21 @@ def learned_precision(chain: Chain, member: int, out: Floats) -> None:
     if prior_power != data_power:
         # Heat widens what the data fix, but not the prior.
         for coordinate in range(continuous):
-            from_prior = min(out[coordinate] / data_power, chain.space.spread[coordinate] ** -2)
+            from_prior = chain.space.spread[coordinate] ** -2
+            if len(metric.dense) == 0:
+                from_prior = min(out[coordinate] / data_power, from_prior)
             out[coordinate] += (prior_power - data_power) * from_prior
 
 
 @compiled
-def _factorise(chain: Chain, gaussian: Gaussian) -> bool:
-    """Cholesky's factor of the signal's curvature plus the diagonal."""
+def _factorise(gaussian: Gaussian, matrix: Matrix, weight: float) -> bool:
+    """Cholesky's factor of the weighted matrix plus the diagonal."""
     for row in range(gaussian.size):
         factor = at(gaussian.factor, row)
-        curvature = at(chain.signal.curvature, row)
+        curvature = at(matrix, row)
         for column in range(row + 1):
             other = at(gaussian.factor, column)
-            rest = curvature[column]
+            rest = weight * curvature[column]
             for inner in range(column):
                 rest -= factor[inner] * other[inner]
             if column < row:
@@ -102,13 +105,18 @@ def fit(chain: Chain, members: Ids, size: int, gaussian: Gaussian) -> None:
     newton = at(gaussian.newton, 0)
     for position in range(size):
         learned_precision(chain, members[position], at(diagonal, position * continuous))
-    gaussian.is_dense = chain.functions.term != 0 and _factorise(chain, gaussian)
     copy(newton, at(chain.scored.gradient, 0), unknowns)
+    has_signal = chain.functions.term != 0
+    if has_signal:
+        add_scaled(newton, 1.0, at(chain.signal.gradient, 0), unknowns)
+    curvature = chain.signal.curvature if has_signal else chain.moves.metric.dense
+    weight = 1.0 if has_signal else chain.target.powers[DATA_POWER]
+    gaussian.is_dense = len(curvature) > 0 and _factorise(gaussian, curvature, weight)
     if gaussian.is_dense:
         for row in range(unknowns):
             factor = at(gaussian.factor, row)
             diagonal[row] = factor[row]
-            newton[row] = (newton[row] + chain.signal.gradient[row] - dot(factor, newton, row)) / factor[row]
+            newton[row] = (newton[row] - dot(factor, newton, row)) / factor[row]
     else:
         for row in range(unknowns):
             diagonal[row] = math.sqrt(diagonal[row])
@@ -119,7 +127,7 @@ def fit(chain: Chain, members: Ids, size: int, gaussian: Gaussian) -> None:
         clear(newton, unknowns)
     _unwhiten(gaussian, newton)
     gaussian.log_determinant = log_product(diagonal, unknowns)
-    if gaussian.is_dense and gaussian.decrement >= _SHORT_STEP * unknowns:
+    if has_signal and gaussian.is_dense and gaussian.decrement >= _SHORT_STEP * unknowns:
         _shorten(chain, members, size, gaussian)
 
 

@@ -8,18 +8,23 @@ from pmjump.steppers.jump_diffusion.loop.codes import (
     CUSTOM,
     DEATH,
     FINISHED,
-    FULL,
     GROUP_LANGEVIN,
-    IMPOSSIBLE,
     LANGEVIN,
+    MAKE_MOVES,
     MERGE,
     NO_STEP,
     NUDGE,
+    RELOCATE,
+    RESCALE,
     RETYPE,
     SPLIT,
+    SURVEY,
     WALK,
 )
-from pmjump.steppers.jump_diffusion.loop.density import commit, may_have
+from pmjump.steppers.jump_diffusion.loop.counts import may_have
+from pmjump.steppers.jump_diffusion.loop.density import commit
+from pmjump.steppers.jump_diffusion.loop.judging import choose_move, is_accepted, is_learning
+from pmjump.steppers.jump_diffusion.loop.loading import load, unload
 from pmjump.steppers.jump_diffusion.loop.moves.birth import birth, death
 from pmjump.steppers.jump_diffusion.loop.moves.custom import custom_jump
 from pmjump.steppers.jump_diffusion.loop.moves.cutting import merge_across_cut, split_by_cut
@@ -27,14 +32,17 @@ from pmjump.steppers.jump_diffusion.loop.moves.diffusion import langevin, nudge,
 from pmjump.steppers.jump_diffusion.loop.moves.halving import merge_halves, split_in_halves
 from pmjump.steppers.jump_diffusion.loop.moves.proposing import NO_MOVE
 from pmjump.steppers.jump_diffusion.loop.moves.refit import merge_and_refit, split_and_refit
+from pmjump.steppers.jump_diffusion.loop.moves.relocation import relocate
+from pmjump.steppers.jump_diffusion.loop.moves.rescaling import rescale, undo_rescaling
 from pmjump.steppers.jump_diffusion.loop.moves.retype import retype
 from pmjump.steppers.jump_diffusion.loop.state import Chain
-from pmjump.steppers.jump_diffusion.loop.transfer import load, store
+from pmjump.steppers.jump_diffusion.loop.survey import climb, survey
 
 # Robbins and Monro's steps shrink as this power of their number.
 _ADAPTATION_DECAY = 0.6
-# Unadjusted Langevin accepts any log ratio above this, and so every proposal that has any density.
-_LEAST_UNADJUSTED = 1e-80 * IMPOSSIBLE
+# What any move costs, and more for each coordinate, besides the calls and products that are counted where they happen.
+_WORK_OF_A_MOVE = 120.0
+_WORK_OF_A_COORDINATE = 50.0
 
 
 @compiled
@@ -52,6 +60,10 @@ def _propose(chain: Chain, move: int) -> float:
         return walk(chain)
     if move == NUDGE:
         return nudge(chain)
+    if move == RESCALE:
+        return rescale(chain)
+    if move == RELOCATE:
+        return relocate(chain)
     if move == RETYPE:
         return retype(chain)
     if move == DEATH:
@@ -89,42 +101,42 @@ def _keep_drafted_row(chain: Chain, move: int) -> None:
 
 
 @compiled
-def _is_accepted(chain: Chain, move: int, log_ratio: float) -> bool:
+def _make(chain: Chain, move: int) -> bool:
+    """Return whether it was accepted."""
     proposal = chain.proposal
-    is_accepted = log_ratio >= 0 or -chain.rng.standard_exponential() < log_ratio
-    if not chain.moves.is_adjusted and move in (LANGEVIN, GROUP_LANGEVIN):
-        return log_ratio > _LEAST_UNADJUSTED
-    if is_accepted and chain.scene.count - proposal.removed_size + proposal.added_size > chain.storage.capacity:
-        if chain.adaptation.stops_when_full:
-            chain.status = FULL
+    proposal.step = NO_STEP
+    chain.signal.wants_derivatives = chain.moves.largest_group > 1 and move in (LANGEVIN, GROUP_LANGEVIN, SPLIT, MERGE)
+    log_ratio = _propose(chain, move)
+    if log_ratio == NO_MOVE or chain.status != FINISHED:
         return False
-    return is_accepted
+    if is_learning(chain):
+        _adapt_step(chain, log_ratio)
+    accepted = is_accepted(chain, move, log_ratio, chain.scene.count - proposal.removed_size + proposal.added_size)
+    if move == RESCALE:
+        if not accepted:
+            undo_rescaling(chain)
+    elif accepted:
+        if is_learning(chain):
+            _keep_drafted_row(chain, move)
+        commit(chain)
+    return accepted
 
 
 @compiled
 def _attempt(chain: Chain, first: int, stop: int) -> None:
-    """Make one of the moves from `first` to before `stop`, chosen by their odds."""
-    odds = chain.moves.cumulative_odds
-    choice = odds[first] + (odds[stop] - odds[first]) * chain.rng.random()
-    move = first
-    while move < stop and odds[move + 1] <= choice:
-        move += 1
+    """Make one of the moves from `first` to before `stop`."""
+    effort = chain.effort
+    before = effort.work
+    effort.moves += 1
+    effort.work += _WORK_OF_A_MOVE + _WORK_OF_A_COORDINATE * chain.space.dimension
+    move = choose_move(chain, first, stop)
     if move == stop:
         return
-    chain.proposal.step = NO_STEP
-    log_ratio = _propose(chain, move)
-    if log_ratio == NO_MOVE or chain.status != FINISHED:
-        return
-    log_ratio += chain.moves.ratio_errors[move]
-    chain.tally.proposed[move] += 1
-    if chain.adaptation.is_tuning:
-        _adapt_step(chain, log_ratio)
-    if _is_accepted(chain, move, log_ratio):
-        chain.tally.accepted[move] += 1
-        chain.tally.imbalance[move] += log_ratio / (1 + abs(log_ratio))
-        if chain.adaptation.is_tuning:
-            _keep_drafted_row(chain, move)
-        commit(chain)
+    accepted = _make(chain, move)
+    if is_learning(chain):
+        chain.adaptation.chosen[move] += 1
+        chain.adaptation.accepted[move] += 1 if accepted else 0
+        chain.adaptation.work[move] += effort.work - before
 
 
 @compiled
@@ -145,23 +157,41 @@ def _attempt_several(chain: Chain, attempts: int, first: int, stop: int) -> None
         _attempt(chain, first, stop)
 
 
-@entry
-def run_moves(chain: Chain, moves: int) -> int:
-    """Read the scene from the point, make `moves` moves, and write it back. Returns the status.
-
-    With `jumps_per_sweep`, a move is a sweep of diffusion and then the jumps that a Poisson clock of that
-    rate calls for meanwhile. The count is fixed within a sweep, so its length may follow the count.
-    """
-    chain.status = FINISHED
+@compiled
+def _make_moves(chain: Chain, moves: int) -> None:
+    """With `jumps_per_sweep`, a move is a sweep of diffusion and then the jumps that a Poisson clock of that rate calls
+    for meanwhile. The count is fixed within a sweep, so its length may follow the count."""
     kinds = len(chain.tally.proposed)
-    load(chain)
-    if chain.moves.jumps_per_sweep:
-        for _ in range(moves):
-            jumps = _poisson(chain, chain.moves.jumps_per_sweep)
-            _attempt_several(chain, chain.scene.count, LANGEVIN, RETYPE)
-            _attempt_several(chain, jumps, RETYPE, kinds)
-    else:
+    if not chain.moves.jumps_per_sweep:
         _attempt_several(chain, moves, LANGEVIN, kinds)
+        return
+    for _ in range(moves):
+        jumps = _poisson(chain, chain.moves.jumps_per_sweep)
+        _attempt_several(chain, chain.scene.count, LANGEVIN, RETYPE)
+        _attempt_several(chain, jumps, RETYPE, kinds)
+
+
+@entry
+def run_loop(chain: Chain, task: int, amount: int) -> int:
+    """Read the scene from the point, do a task, and write the scene back. Returns the status.
+
+    `amount` is the number of moves, or whether a climb may change the scene. The tasks share one entry, so that what
+    they share is compiled once.
+    """
+    effort = chain.effort
+    chain.status = FINISHED
+    before = effort.work
+    load(chain)
+    effort.overhead += effort.work - before
+    effort.runs += 1
+    if chain.status != FINISHED:
+        return chain.status
+    if task == MAKE_MOVES:
+        _make_moves(chain, amount)
+    elif task == SURVEY:
+        survey(chain)
+    else:
+        climb(chain, amount != 0)
     if chain.status == FINISHED:
-        store(chain)
+        unload(chain)
     return chain.status

@@ -24,9 +24,14 @@ class Functions(Struct):
     whole_gradient: int
     # From a gradient by the marks to the gradient by the coordinates.
     coordinate_gradient: int
-    # What one object adds to the signal, and the likelihood of a part of the signal.
+    # An object's patch, its derivatives, and the likelihood of a part of the signal.
     term: int
+    term_gradient: int
     likelihood: int
+    # If there is this, it gives the response with its derivatives, and the former need not.
+    likelihood_gradient: int
+    # What a collapsed sum, a lookup or a line of cells needs that belongs to no object.
+    shared: int
     # The log density of `Births`.
     guide: int
     # Those of a `SplitMerge`.
@@ -41,9 +46,8 @@ class Target(Struct):
     # Packs of the data, and of what follows from the model's other variables.
     static: Vector
     dynamic: Vector
-    # Where in `dynamic` the terms without the scene stand, and the table of log p(count).
-    constant_at: int
-    count_table_at: int
+    # Where the contents of `dynamic` start.
+    constants_at: int
     powers: Vector
 
 
@@ -96,7 +100,8 @@ class Scene(Struct):
     windows: BoxIndex
     # The value of the terms that are not local.
     whole: float
-    # Under `Target.powers`. The loop keeps it up to date, and works out the other two when it stops.
+    # Under `Target.powers`. The loop keeps it up to date, and works out the other two when it stops. The likelihood is
+    # all that `DATA_POWER` heats, in the whole model.
     weighted_density: float
     log_density: float
     log_likelihood: float
@@ -104,8 +109,9 @@ class Scene(Struct):
 
 
 class Signal(Struct):
-    """A running sum over objects, on one to three axes, under a likelihood that acts point by point."""
+    """Objects' terms on one to three axes, and their running total."""
 
+    kind: int
     # Boxes here are spans of indices. This one holds all points.
     frame: Vector
     total: Vector
@@ -115,6 +121,11 @@ class Signal(Struct):
     patches_used: int
     patch_start: Indices
     patch_room: Indices
+    # Derivatives are left out until a move needs them, unless the move at hand says that it will.
+    has_derivatives: Indices
+    wants_derivatives: int
+    # Whether the trial at hand will be differentiated.
+    wants_slopes: int
     spans: BoxIndex
     # The last proposal: its span, the total there, and the likelihood's response.
     trial_span: Vector
@@ -124,6 +135,116 @@ class Signal(Struct):
     design: Vector
     gradient: Vector
     curvature: Matrix
+
+
+class Coefficients(Struct):
+    """The normal distribution of the coefficients of some columns, given the data."""
+
+    size: int
+    columns: Indices
+    mean: Vector
+    covariance: Matrix
+
+
+class Collapsed(Struct):
+    """A sum that is linear in marks with normal priors, seen in normal noise.
+
+    Column 0 is the data; then come those of the model's own linear variables, and then each id's. All are in units of
+    the noise and of their coefficient's prior deviation.
+    """
+
+    # Where the linear marks stand in an object's row, and the linear variables in the point.
+    marks: Indices
+    variables: Indices
+    # Of each column: where it starts in `Signal.patches`, its coefficient's prior, and when it was made.
+    start: Indices
+    prior_mean: Vector
+    prior_deviation: Vector
+    made_at: Indices
+    # Another column of the same patch, or itself.
+    twin: Indices
+    clock: int
+    # Inner products of columns, which hold if they are no older than both.
+    products: Matrix
+    products_made_at: IndexMatrix
+    held: Coefficients
+    trial: Coefficients
+    updates: int
+    # Of the scene as it was read.
+    log_evidence: float
+    # By id, where `Signal.has_derivatives`.
+    extents: Matrix
+    # Working memory.
+    with_held: Vector
+    regression: Vector
+    own_coefficients: Vector
+    design_with_held: Matrix
+
+
+class Lookup(Struct):
+    """Each point's nearest object and its distance, now and in the last proposal."""
+
+    owner: Indices
+    distance: Vector
+    trial_owner: Indices
+    trial_distance: Vector
+    # The value of a point that no object reaches.
+    default: float
+
+
+class Cells(Struct):
+    """Objects on a line that divide sorted points into cells, each of which has a normal likelihood of one level."""
+
+    # Whether a point belongs to the nearest place, and not to the last one before it.
+    is_nearest: int
+    place_mark: int
+    level_mark: int
+    level_prior: int
+    first_level_prior: int
+    # Where the first level stands in the point, if it is a variable that is integrated out.
+    first_level_at: int
+    # Gap g lies between `ends[g]` and `ends[g + 1]`, and has g points before it.
+    ends: Vector
+    # For even steps along the line, the gap in which each starts.
+    first_gaps: Indices
+    steps_per_unit: float
+    # From `Functions.shared`.
+    sums: Vector
+    # The sorted places, the first point of each cell, and each cell's log evidence.
+    places: Vector
+    edges: Indices
+    evidence: Vector
+    # The proposal: `new_places[:added]` replace `places[first:stop]`.
+    first: int
+    stop: int
+    added: int
+    new_places: Vector
+    new_edges: Indices
+    # Births: gaps listed in proportion to their chance, the density in each, and the changes that each has seen.
+    likely_gaps: Indices
+    birth_density: Vector
+    changes: Vector
+    # The range of a shift or of a pair's width, and the places that a unit of length is expected to hold.
+    least_distance: float
+    log_distance_range: float
+    intensity: float
+    # Working memory for redrawing a window.
+    forward: Vector
+    chances: Matrix
+
+
+class Survey(Struct):
+    """Objects to try in the present scene, as rows of coordinates, and what was found."""
+
+    candidates: Matrix
+    findings: Matrix
+    # A climb starts from the first candidate, and leaves the peak there. If it `replaces` the object that it is most
+    # like, that is left as the second. Then its gain, the log of the peak's volume, its extents, and draws from it.
+    replaces: int
+    gain: float
+    log_volume: float
+    extents: Vector
+    draws: Matrix
 
 
 class Gaussian(Struct):
@@ -149,6 +270,9 @@ class Proposal(Struct):
     gain: float
     # The entry of `Moves.log_steps` that it used.
     step: int
+    # Of a rescaling, which changes all objects in place.
+    rescaled: int
+    log_scale: float
     displacement: Vector
     forward: Gaussian
     reverse: Gaussian
@@ -172,6 +296,8 @@ class Metric(Struct):
     first_knot: float
     knot_spacing: float
     precision: Matrix
+    # Ordinary variables also have a full matrix, which is added.
+    dense: Matrix
 
 
 class Partition(Struct):
@@ -212,6 +338,7 @@ class Moves(Struct):
     birth_mixture: BirthMixture
     births: Partition
     splits: Partition
+    relocations: Partition
     cut_deviation: float
     jumps: IndexMatrix
 
@@ -235,8 +362,14 @@ class Adaptation(Struct):
     # Early in tuning, when the chain looks for the mode and need not be reversible.
     is_searching: int
     stops_when_full: int
+    # While the chain stands in for a heated copy of itself, it learns nothing, counts nothing, and never stops.
+    is_heated_copy: int
     target_acceptance: Vector
     step_updates: Vector
+    # By move.
+    chosen: Vector
+    accepted: Vector
+    work: Vector
     # Coordinates and gradients of diffusing objects; coordinates of those that came or went.
     diffused: History
     born: History
@@ -250,6 +383,16 @@ class Tally(Struct):
     accepted: Vector
     # The sum of an odd function of the accepted log ratios. Detailed balance makes its mean zero.
     imbalance: Vector
+
+
+class Effort(Struct):
+    """A count of work, in about nanoseconds, which unlike a clock is the same in every run."""
+
+    work: float
+    moves: float
+    # The part of the work that went to reading and writing the scene, and how often that was done.
+    overhead: float
+    runs: float
 
 
 class Scratch(Struct):
@@ -285,10 +428,15 @@ class Chain(Struct):
     storage: Storage
     scene: Scene
     signal: Signal
+    collapsed: Collapsed
+    lookup: Lookup
+    cells: Cells
+    survey: Survey
     proposal: Proposal
     scored: Scored
     moves: Moves
     pools: Pools
     adaptation: Adaptation
     tally: Tally
+    effort: Effort
     scratch: Scratch

@@ -5,6 +5,9 @@ from typing import Protocol
 
 from pmjump.ops._numba.jit import compiled
 
+# For each entry of an inner product, in the units of `Effort`.
+WORK_OF_A_PRODUCT = 0.08
+
 
 class Pointer[T](Protocol):
     def __getitem__(self, index: int) -> T: ...
@@ -39,6 +42,17 @@ def dot(one: Floats, other: Floats, size: int) -> float:
     for i in range(size):
         total += one[i] * other[i]
     return total
+
+
+@compiled
+def two_dots(one: Floats, other: Floats, shared: Floats, size: int) -> tuple[float, float]:
+    """Of each with `shared`, which is read from memory once."""
+    first = 0.0
+    second = 0.0
+    for i in range(size):
+        first += one[i] * shared[i]
+        second += other[i] * shared[i]
+    return first, second
 
 
 @compiled

@@ -21,6 +21,8 @@ from pmjump.steppers.jump_diffusion.loop.codes import (
     LANGEVIN,
     MERGE,
     NUDGE,
+    RELOCATE,
+    RESCALE,
     RETYPE,
     SPLIT,
     WALK,
@@ -36,7 +38,9 @@ _BUILT_IN = {
     "group_langevin": {GROUP_LANGEVIN: 1},
     "walk": {WALK: 1},
     "nudge": {NUDGE: 1},
+    "rescaling": {RESCALE: 1},
     "type": {RETYPE: 1},
+    "relocation": {RELOCATE: 1},
     "birth": {BIRTH: 1, DEATH: -1},
     "split": {SPLIT: 1, MERGE: -1},
 }
@@ -136,7 +140,8 @@ class MoveCheck:
         ----------
         move, beside
             The move to test, and others that the chain needs to get around: "langevin", "group_langevin", "walk",
-            "nudge", "type", "birth" (and death), "split" (and merge), or the `name` of a `Jump`.
+            "nudge", "rescaling", "type", "relocation", "birth" (and death), "split" (and merge), or the `name` of a
+            `Jump`.
         counts
             Those that these moves can reach. By default all with births; all but 0 with other moves that change the
             count; and otherwise the likeliest above 1.
@@ -155,8 +160,8 @@ class MoveCheck:
         rng = np.random.default_rng([self._seed, 1])
         start = self._reference.scenes[rng.choice(len(weights), p=weights)]
         point = {program.name: self._scene.layout.pack(start, program.capacity)}
-        sampler = ChainSampler(step.programs, replace(step.settings, moves=moves), point, rng, _TUNING_DRAWS)
-        [tuner] = sampler.tuners
+        sampler = ChainSampler(step.programs, replace(step.settings, moves=moves, rungs=1), point, rng, _TUNING_DRAWS)
+        [tuner] = sampler.warm_up.tuners
         tuner.keep_odds(np.isin(np.arange(len(tuner.odds)), made).astype(float))
         tuner.block.chain.moves.ratio_errors[list(signs)] = wrong_by * np.array(list(signs.values()))
         scenes, imbalance = self._run(sampler, list(signs), draws)

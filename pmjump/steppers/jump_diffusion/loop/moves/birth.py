@@ -11,11 +11,11 @@ from pmjump.ops._numba.jit import compiled
 from pmjump.ops._numba.pointers import at
 from pmjump.steppers.jump_diffusion.loop.calls import result_of, take_from_pool
 from pmjump.steppers.jump_diffusion.loop.codes import GUIDE_POOL, LANGEVIN, PRIOR, PRIOR_POOL, VALUE
+from pmjump.steppers.jump_diffusion.loop.counts import may_have
 from pmjump.steppers.jump_diffusion.loop.density import (
     build,
     coordinates_of,
     copy_coordinates,
-    may_have,
     remove_nothing,
     score,
     score_unchanged,
@@ -23,6 +23,7 @@ from pmjump.steppers.jump_diffusion.loop.density import (
     spare,
 )
 from pmjump.steppers.jump_diffusion.loop.gaussian import fit
+from pmjump.steppers.jump_diffusion.loop.judging import is_learning
 from pmjump.steppers.jump_diffusion.loop.moves.diffusion import draw_step, langevin_step
 from pmjump.steppers.jump_diffusion.loop.moves.proposing import (
     NO_MOVE,
@@ -140,7 +141,7 @@ def birth(chain: Chain) -> float:
         return REJECTED
     if chain.moves.refinements:
         log_total = _refine(chain, chain.proposal.added[0], without, True)
-    if chain.adaptation.is_tuning:
+    if is_learning(chain):
         draft_row(chain, chain.adaptation.born, chain.proposal.added[0])
     return log_total - math.log(chain.moves.tries)
 
@@ -159,6 +160,6 @@ def death(chain: Chain) -> float:
         log_total = _add_tries(chain, log_weight, without, chain.moves.tries - 1)
     add_nothing(chain)
     chain.proposal.gain = without - unchanged
-    if chain.adaptation.is_tuning:
+    if is_learning(chain):
         draft_row(chain, chain.adaptation.born, victim)
     return math.log(chain.moves.tries) - log_total

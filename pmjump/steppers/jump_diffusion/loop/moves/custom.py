@@ -18,7 +18,8 @@ from pmjump.steppers.jump_diffusion.loop.codes import (
     NOBODY,
     TAKES,
 )
-from pmjump.steppers.jump_diffusion.loop.density import coordinates_of, may_have, remove_also, remove_nothing
+from pmjump.steppers.jump_diffusion.loop.counts import may_have
+from pmjump.steppers.jump_diffusion.loop.density import coordinates_of, remove_also, remove_nothing
 from pmjump.steppers.jump_diffusion.loop.moves.proposing import (
     NO_MOVE,
     REJECTED,

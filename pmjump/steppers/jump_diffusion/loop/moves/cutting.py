@@ -13,7 +13,6 @@ from pmjump.steppers.jump_diffusion.loop.codes import NOBODY
 from pmjump.steppers.jump_diffusion.loop.density import (
     coordinates_of,
     copy_coordinates,
-    marks_of,
     remove_also,
     set_marks,
     spare,
@@ -29,6 +28,7 @@ from pmjump.steppers.jump_diffusion.loop.moves.proposing import (
 )
 from pmjump.steppers.jump_diffusion.loop.neighbours import draw_neighbour, log_choice_odds
 from pmjump.steppers.jump_diffusion.loop.state import Chain
+from pmjump.steppers.jump_diffusion.loop.transfer import marks_of
 from pmjump.steppers.jump_diffusion.loop.vectors import Floats, Ids, copy, log_add, log_product
 
 # The learned precision is that of one coordinate given the rest, which overstates how well it is known.

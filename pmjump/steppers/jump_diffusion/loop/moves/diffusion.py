@@ -15,6 +15,7 @@ from pmjump.steppers.jump_diffusion.loop.codes import (
 )
 from pmjump.steppers.jump_diffusion.loop.density import remove_also, score
 from pmjump.steppers.jump_diffusion.loop.gaussian import draw_displacement, fit, learned_precision, log_way_back
+from pmjump.steppers.jump_diffusion.loop.judging import is_learning
 from pmjump.steppers.jump_diffusion.loop.moves.proposing import (
     NO_MOVE,
     REJECTED,
@@ -66,7 +67,7 @@ def langevin_step(chain: Chain, members: Ids, size: int, step: float) -> tuple[f
 
 @compiled
 def _note_diffused(chain: Chain, member: int) -> None:
-    if chain.adaptation.is_tuning:
+    if is_learning(chain):
         history = chain.adaptation.diffused
         row = draft_row(chain, history, member)
         copy(at(row, chain.space.dimension), at(chain.scored.gradient, 0), chain.space.continuous)
@@ -132,7 +133,9 @@ def nudge(chain: Chain) -> float:
     coordinate = pick(chain, chain.space.continuous)
     proposal.step = FIRST_NUDGE_STEP + coordinate
     # A random scale serves objects that are known to very different precision.
-    scale = math.exp(chain.moves.log_steps[proposal.step] + chain.rng.standard_normal())
+    cold = math.exp(chain.moves.log_steps[proposal.step])
+    heated = min(cold / math.sqrt(chain.target.powers[DATA_POWER]), max(cold, chain.space.spread[coordinate]))
+    scale = heated * math.exp(chain.rng.standard_normal())
     clear(at(proposal.displacement, 0), chain.space.continuous)
-    proposal.displacement[coordinate] = scale * chain.rng.standard_normal() / math.sqrt(chain.target.powers[DATA_POWER])
+    proposal.displacement[coordinate] = scale * chain.rng.standard_normal()
     return _judge_displaced(chain)

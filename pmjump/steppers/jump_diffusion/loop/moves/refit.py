@@ -23,6 +23,7 @@ from pmjump.steppers.jump_diffusion.loop.density import (
     spare,
 )
 from pmjump.steppers.jump_diffusion.loop.gaussian import draw_displacement, fit, log_way_back
+from pmjump.steppers.jump_diffusion.loop.judging import is_learning
 from pmjump.steppers.jump_diffusion.loop.moves.diffusion import draw_partner_count
 from pmjump.steppers.jump_diffusion.loop.moves.proposing import (
     NO_MOVE,
@@ -40,8 +41,8 @@ from pmjump.steppers.jump_diffusion.loop.partition import (
     log_partition_density,
 )
 from pmjump.steppers.jump_diffusion.loop.partners import most_alike, still_partners
-from pmjump.steppers.jump_diffusion.loop.signal import measure_extent
 from pmjump.steppers.jump_diffusion.loop.state import Chain, Gaussian
+from pmjump.steppers.jump_diffusion.loop.terms.kinds import measure_extent
 from pmjump.steppers.jump_diffusion.loop.vectors import Ids, add_scaled, clear, copy, holds, log_add
 
 # Spare ids, after those that may be added: the objects in the course of a fit, and one that waits meanwhile.
@@ -53,10 +54,12 @@ _CONVERGED = 5
 # The share of children proposed beside a parent, and how far from it, in the parent's extents.
 _BESIDE_SHARE = 0.3
 _BESIDE_SCALE = 0.35
+# The second fit seldom changes a log ratio by more than this for each unknown.
+_SURPRISE = 1.5
 
 
 @compiled
-def _fit_beside(chain: Chain, start: Ids, size: int, child: int, gaussian: Gaussian) -> None:
+def fit_beside(chain: Chain, start: Ids, size: int, child: int, gaussian: Gaussian) -> None:
     """Fit `start` by Gauss-Newton with `child`, if any, held; `gaussian.mean` is the displacement found."""
     continuous = chain.space.continuous
     members = at(chain.scratch.refitted, 0)
@@ -83,7 +86,7 @@ def _fit_beside(chain: Chain, start: Ids, size: int, child: int, gaussian: Gauss
 def add_refitted(chain: Chain, start: Ids, size: int, child: int) -> float:
     """Propose `start` refitted beside `child`; return the draw's squared whitened distance, or NaN."""
     forward = chain.proposal.forward
-    _fit_beside(chain, start, size, child, forward)
+    fit_beside(chain, start, size, child, forward)
     distance = draw_displacement(chain, forward, at(forward.mean, 0), 1.0, 1.0)
     if not add_displaced(chain, start, size):
         return math.nan
@@ -97,8 +100,20 @@ def add_refitted(chain: Chain, start: Ids, size: int, child: int) -> float:
 def log_refit_ratio(chain: Chain, start: Ids, size: int, child: int, distance: float) -> float:
     """log q(back) - log q(there), where the way back refits `start` beside `child`."""
     reverse = chain.proposal.reverse
-    _fit_beside(chain, start, size, child, reverse)
+    fit_beside(chain, start, size, child, reverse)
     return log_way_back(chain, distance, at(reverse.mean, 0), 1.0, 1.0)
+
+
+@compiled
+def _delayed_ratio(chain: Chain, rough: float, start: Ids, size: int, child: int, distance: float) -> float:
+    """The log ratio, which is `rough` and the refit's part, by delayed acceptance: a hopeless jump needs no second fit.
+
+    The first stage judges what exceeds a margin. That changes sign with the jump's direction, as `rough` does.
+    """
+    first_stage = math.copysign(max(abs(rough) - _SURPRISE * (size * chain.space.continuous + 2), 0.0), rough)
+    if not -chain.rng.standard_exponential() < first_stage:
+        return REJECTED
+    return rough - first_stage + log_refit_ratio(chain, start, size, child, distance)
 
 
 @compiled
@@ -161,10 +176,10 @@ def split_and_refit(chain: Chain) -> float:
     distance = add_refitted(chain, removed, size, child)
     if math.isnan(distance) or not still_partners(chain, child, added, size, wanted):
         return REJECTED
-    if chain.adaptation.is_tuning:
+    if is_learning(chain):
         draft_row(chain, chain.adaptation.split_off, child)
     log_child_density = _log_child_density(chain, child, removed, size, chain.scene.count)
-    return chain.proposal.gain - log_child_density + log_refit_ratio(chain, added, size, NOBODY, distance)
+    return _delayed_ratio(chain, chain.proposal.gain - log_child_density, added, size, NOBODY, distance)
 
 
 @compiled
@@ -181,7 +196,7 @@ def merge_and_refit(chain: Chain) -> float:
     distance = add_refitted(chain, removed, size, NOBODY)
     if math.isnan(distance) or not still_partners(chain, child, added, size, wanted):
         return REJECTED
-    if chain.adaptation.is_tuning:
+    if is_learning(chain):
         draft_row(chain, chain.adaptation.split_off, child)
     log_child_density = _log_child_density(chain, child, added, size, chain.scene.count - 1)
-    return chain.proposal.gain + log_child_density + log_refit_ratio(chain, added, size, child, distance)
+    return _delayed_ratio(chain, chain.proposal.gain + log_child_density, added, size, child, distance)

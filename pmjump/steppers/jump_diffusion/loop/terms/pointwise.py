@@ -1,22 +1,19 @@
-"""The running total of a signal, image or volume: a move touches only the points under its objects.
-
-A span is a box of indices, whose high ends are not part of it. An array on a span is stored flat, columns last.
-"""
+"""A running total whose likelihood acts point by point: a move touches only the points under its objects."""
 
 import math
 
 from pmjump.ops._numba.jit import compiled
 from pmjump.ops._numba.pointers import at
-from pmjump.steppers.jump_diffusion.loop.boxes import extend, high, low
-from pmjump.steppers.jump_diffusion.loop.calls import FIXED_SHAPE, call, request
+from pmjump.steppers.jump_diffusion.loop.boxes import extend, high, is_removed, low
+from pmjump.steppers.jump_diffusion.loop.calls import call, request
 from pmjump.steppers.jump_diffusion.loop.codes import (
+    AXES,
     BOX_SIZE,
     COLUMN,
     CURVATURE,
     DATA_POWER,
     FIRST_DERIVATIVE,
     GROW_DESIGN,
-    GROW_PATCHES,
     IMPOSSIBLE,
     PLANE,
     ROW,
@@ -24,65 +21,33 @@ from pmjump.steppers.jump_diffusion.loop.codes import (
     TERM,
 )
 from pmjump.steppers.jump_diffusion.loop.state import Chain, Signal
-from pmjump.steppers.jump_diffusion.loop.vectors import Floats, Ids, add_scaled, clear, copy, dot
+from pmjump.steppers.jump_diffusion.loop.terms.patches import (
+    corner_of,
+    extent_of,
+    index_in,
+    layer_of,
+    length,
+    points_in,
+    render,
+    span_of,
+)
+from pmjump.steppers.jump_diffusion.loop.vectors import WORK_OF_A_PRODUCT, Floats, Ids, add_scaled, clear, copy, dot
+
+# So few terms without windows are added afresh, since subtracting one would leave rounding error in a density's tails.
+_FEW_TERMS = 12
 
 
 @compiled
-def length(span: Floats, axis: int) -> int:
-    return int(high(span, axis) - low(span, axis))
+def make_term(chain: Chain, member: int, with_derivatives: bool) -> bool:
+    chain.signal.has_derivatives[member] = with_derivatives
+    function = chain.functions.term_gradient if with_derivatives else chain.functions.term
+    return render(chain, function, at(chain.scene.coordinates, member), member)
 
 
 @compiled
-def points_in(span: Floats) -> int:
-    return length(span, PLANE) * length(span, ROW) * length(span, COLUMN)
-
-
-@compiled
-def index_in(span: Floats, plane: float, row: float, column: float) -> int:
-    """Where a point of the frame stands in an array on `span`."""
-    line = int(plane - low(span, PLANE)) * length(span, ROW) + int(row - low(span, ROW))
-    return line * length(span, COLUMN) + int(column - low(span, COLUMN))
-
-
-@compiled
-def _corner(span: Floats, plane: int, outer: Floats) -> int:
-    """Where one of the planes of `span` starts in an array on `outer`."""
-    return index_in(outer, low(span, PLANE) + plane, low(span, ROW), low(span, COLUMN))
-
-
-@compiled
-def span_of(signal: Signal, member: int) -> Floats:
-    return at(signal.spans.boxes, member)
-
-
-@compiled
-def layer_of(signal: Signal, member: int, layer: int) -> Floats:
-    """An object's term, or one of its derivatives."""
-    return at(signal.patches, signal.patch_start[member] + BOX_SIZE + layer * points_in(span_of(signal, member)))
-
-
-@compiled
-def render(chain: Chain, member: int) -> bool:
-    """Evaluate an object's patch; return whether it is finite."""
-    signal = chain.signal
-    coordinates = at(chain.scene.coordinates, member)
-    while True:
-        patch = at(signal.patches, signal.patch_start[member])
-        room = signal.patch_room[member]
-        needed = call(chain, chain.functions.term, coordinates, coordinates, FIXED_SHAPE, patch, room)
-        if needed <= room:
-            break
-        room = needed + needed // 2
-        if signal.patches_used + room > len(signal.patches) and not request(chain, GROW_PATCHES, room):
-            return False
-        signal.patch_start[member] = signal.patches_used
-        signal.patch_room[member] = room
-        signal.patches_used += room
-    if needed == 0 or math.isnan(low(patch, COLUMN)):
-        return False
-    copy(span_of(signal, member), patch, BOX_SIZE)
-    term = at(patch, BOX_SIZE)
-    return math.isfinite(dot(term, term, points_in(patch)))
+def _require_derivatives(chain: Chain, member: int) -> None:
+    if not chain.signal.has_derivatives[member]:
+        make_term(chain, member, True)
 
 
 @compiled
@@ -92,7 +57,7 @@ def _stamp(target: Floats, outer: Floats, factor: float, source: Floats, span: F
     columns = length(span, COLUMN)
     stride = length(outer, COLUMN)
     for plane in range(length(span, PLANE)):
-        corner = _corner(span, plane, outer)
+        corner = corner_of(span, plane, outer)
         for row in range(rows):
             add_scaled(at(target, corner + row * stride), factor, at(source, (plane * rows + row) * columns), columns)
 
@@ -120,7 +85,7 @@ def _stamp_terms(signal: Signal, members: Ids, size: int, sign: float) -> None:
 
 
 @compiled
-def _respond(chain: Chain) -> float:
+def respond(chain: Chain) -> float:
     """Evaluate the likelihood of the trial total; return how far it exceeds that of the present one."""
     signal = chain.signal
     span = at(signal.trial_span, 0)
@@ -131,10 +96,13 @@ def _respond(chain: Chain) -> float:
     columns = length(span, COLUMN)
     stride = length(frame, COLUMN)
     shape = (planes * rows, columns)
-    call(chain, chain.functions.likelihood, at(signal.trial, 0), span, shape, response, len(signal.response))
+    functions = chain.functions
+    is_split = signal.wants_slopes and functions.likelihood_gradient
+    function = functions.likelihood_gradient if is_split else functions.likelihood
+    call(chain, function, at(signal.trial, 0), span, shape, response, len(signal.response))
     gain = 0.0
     for plane in range(planes):
-        corner = _corner(span, plane, frame)
+        corner = corner_of(span, plane, frame)
         for row in range(rows):
             new = at(response, (plane * rows + row) * columns)
             old = at(signal.log_likelihood, corner + row * stride)
@@ -146,27 +114,46 @@ def _respond(chain: Chain) -> float:
 
 
 @compiled
-def try_signal(chain: Chain, members: Ids, size: int) -> float:
+def _copy_total(signal: Signal) -> None:
+    span = at(signal.trial_span, 0)
+    frame = at(signal.frame, 0)
+    rows = length(span, ROW)
+    columns = length(span, COLUMN)
+    stride = length(frame, COLUMN)
+    for plane in range(length(span, PLANE)):
+        corner = corner_of(span, plane, frame)
+        for row in range(rows):
+            copy(at(signal.trial, (plane * rows + row) * columns), at(signal.total, corner + row * stride), columns)
+
+
+@compiled
+def _add_kept_terms(chain: Chain) -> None:
+    signal = chain.signal
+    clear(at(signal.trial, 0), len(signal.total))
+    for position in range(chain.scene.count):
+        member = chain.scene.order[position]
+        if not is_removed(chain, member):
+            add_scaled(at(signal.trial, 0), 1.0, layer_of(signal, member, TERM), len(signal.total))
+
+
+@compiled
+def try_terms(chain: Chain, members: Ids, size: int) -> float:
     """The change in log likelihood if `members` replaced the removed objects."""
     signal = chain.signal
     removed = at(chain.proposal.removed, 0)
     span = at(signal.trial_span, 0)
-    frame = at(signal.frame, 0)
     clear(span, BOX_SIZE)
     _cover(signal, removed, chain.proposal.removed_size)
     _cover(signal, members, size)
     if points_in(span) == 0:
         return 0.0
-    rows = length(span, ROW)
-    columns = length(span, COLUMN)
-    stride = length(frame, COLUMN)
-    for plane in range(length(span, PLANE)):
-        corner = _corner(span, plane, frame)
-        for row in range(rows):
-            copy(at(signal.trial, (plane * rows + row) * columns), at(signal.total, corner + row * stride), columns)
-    _stamp_terms(signal, removed, chain.proposal.removed_size, -1.0)
+    if signal.spans.first_axis == AXES and chain.scene.count <= _FEW_TERMS:
+        _add_kept_terms(chain)
+    else:
+        _copy_total(signal)
+        _stamp_terms(signal, removed, chain.proposal.removed_size, -1.0)
     _stamp_terms(signal, members, size, 1.0)
-    return _respond(chain)
+    return respond(chain)
 
 
 @compiled
@@ -177,7 +164,7 @@ def keep_trial(signal: Signal) -> None:
     columns = length(span, COLUMN)
     stride = length(frame, COLUMN)
     for plane in range(length(span, PLANE)):
-        corner = _corner(span, plane, frame)
+        corner = corner_of(span, plane, frame)
         for row in range(rows):
             in_frame = corner + row * stride
             in_span = (plane * rows + row) * columns
@@ -186,14 +173,14 @@ def keep_trial(signal: Signal) -> None:
 
 
 @compiled
-def rebuild_signal(chain: Chain) -> float:
+def rebuild(chain: Chain) -> float:
     """Add up the total afresh, which also sheds rounding error; return the log likelihood."""
     signal = chain.signal
     copy(at(signal.trial_span, 0), at(signal.frame, 0), BOX_SIZE)
     clear(at(signal.trial, 0), len(signal.total))
     clear(at(signal.log_likelihood, 0), len(signal.total))
     _stamp_terms(signal, at(chain.scene.order, 0), chain.scene.count, 1.0)
-    log_likelihood = _respond(chain)
+    log_likelihood = respond(chain)
     keep_trial(signal)
     return log_likelihood
 
@@ -207,6 +194,9 @@ def differentiate_trial(chain: Chain, members: Ids, size: int) -> None:
     points = points_in(span)
     unknowns = size * continuous
     power = chain.target.powers[DATA_POWER]
+    for position in range(size):
+        _require_derivatives(chain, members[position])
+    chain.effort.work += WORK_OF_A_PRODUCT * points * unknowns * (unknowns + 8)
     needed = (unknowns + 1) * points
     if needed > len(signal.design) and not request(chain, GROW_DESIGN, needed):
         return
@@ -236,15 +226,43 @@ def differentiate_trial(chain: Chain, members: Ids, size: int) -> None:
 
 @compiled
 def measure_extent(chain: Chain, member: int) -> Floats:
-    """How far each coordinate must move to change the object's term by as much as the term itself."""
     signal = chain.signal
+    _require_derivatives(chain, member)
     extents = at(chain.scratch.extent, 0)
     points = points_in(span_of(signal, member))
-    term = layer_of(signal, member, TERM)
-    energy = dot(term, term, points)
     for coordinate in range(chain.space.continuous):
         derivative = layer_of(signal, member, FIRST_DERIVATIVE + coordinate)
-        extent = math.sqrt(energy / dot(derivative, derivative, points))
-        spread = chain.space.spread[coordinate]
-        extents[coordinate] = extent if 0 < extent < spread else spread
+        extents[coordinate] = extent_of(chain, layer_of(signal, member, TERM), derivative, points, coordinate)
     return extents
+
+
+@compiled
+def _shared(one: Floats, other: Floats, axis: int) -> tuple[float, int]:
+    """The start and length of what two spans share on an axis."""
+    start = max(low(one, axis), low(other, axis))
+    return start, int(min(high(one, axis), high(other, axis)) - start)
+
+
+@compiled
+def likeness_of(signal: Signal, one: int, other: int) -> float:
+    """The absolute cosine between two objects' terms."""
+    first = span_of(signal, one)
+    second = span_of(signal, other)
+    first_term = layer_of(signal, one, TERM)
+    second_term = layer_of(signal, other, TERM)
+    front, planes = _shared(first, second, PLANE)
+    top, rows = _shared(first, second, ROW)
+    left, columns = _shared(first, second, COLUMN)
+    product = 0.0
+    for plane in range(planes):
+        in_first = index_in(first, front + plane, top, left)
+        in_second = index_in(second, front + plane, top, left)
+        for _ in range(rows):
+            product += dot(at(first_term, in_first), at(second_term, in_second), columns)
+            in_first += length(first, COLUMN)
+            in_second += length(second, COLUMN)
+    if product == 0:
+        return 0.0
+    first_norm = math.sqrt(dot(first_term, first_term, points_in(first)))
+    second_norm = math.sqrt(dot(second_term, second_term, points_in(second)))
+    return abs(product) / (first_norm * second_norm)

@@ -1,0 +1,1 @@
+"""The ways in which the terms of many objects make one likelihood."""
