@@ -45,8 +45,9 @@ class _GraphLibrary(_UnfinishedLibrary):
         for function in self._final_module.functions:
             if function.linkage != binding.Linkage.linkonce_odr or not function.name.startswith(_MANGLED):
                 continue
-            # Or the process would go on calling those earlier versions, which are several times slower.
-            function.linkage = binding.Linkage.internal
+            # Or the process would go on calling those earlier versions, which are several times slower. Internal
+            # linkage will not do: LLVM may then drop arguments, while later code still finds the function by its name.
+            function.linkage = binding.Linkage.private
             # LLVM leaves a long formula as a call at each point, and then cannot vectorise the loop over points.
             if _FUSED_FORMULA in function.name:
                 function.add_function_attribute("alwaysinline")

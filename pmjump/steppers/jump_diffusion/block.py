@@ -15,7 +15,7 @@ from pmjump.steppers.jump_diffusion.loop import codes
 from pmjump.steppers.jump_diffusion.loop.calls import FIXED_SHAPE, call_on_rows
 from pmjump.steppers.jump_diffusion.loop.cells.run import run_cells
 from pmjump.steppers.jump_diffusion.loop.run import run_loop
-from pmjump.steppers.jump_diffusion.memory import allocate
+from pmjump.steppers.jump_diffusion.memory import aligned_zeros, allocate
 from pmjump.steppers.jump_diffusion.settings import Settings
 
 _Service = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
@@ -85,12 +85,20 @@ class Block:
 
     def log_count_weights(self) -> NDArray:
         """The prior and any terms of the count alone, for each count that there are slots for."""
-        tables = self.chain.target.dynamic[self.program.constants_at + codes.COUNT_TABLES :]
-        length = self.program.capacity + 2
-        return np.nan_to_num(tables[: 2 * length].reshape(2, length)[:, :-1].sum(axis=0), nan=-np.inf, neginf=-np.inf)
+        return self._count_tables().sum(axis=0)
 
     def count_probabilities(self) -> NDArray:
         return softmax(self.log_count_weights())
+
+    def prior_count_probabilities(self) -> NDArray:
+        """Given that the other terms allow the count."""
+        of_prior, of_others = self._count_tables()
+        return softmax(np.where(of_others > -np.inf, of_prior, -np.inf))
+
+    def _count_tables(self) -> NDArray:
+        tables = self.chain.target.dynamic[self.program.constants_at + codes.COUNT_TABLES :]
+        length = self.program.capacity + 2
+        return np.nan_to_num(tables[: 2 * length].reshape(2, length)[:, :-1], nan=-np.inf, neginf=-np.inf)
 
     def _draw_for(self, pool: int, size: int) -> NDArray:
         proposals = self.program.proposals
@@ -115,9 +123,11 @@ class Block:
             elif request == codes.GROW_DYNAMIC:
                 chain.target.dynamic = np.zeros(amount)
             elif request == codes.GROW_PATCHES:
-                signal.patches = np.concatenate([signal.patches, np.zeros(len(signal.patches) + amount)])
+                grown = aligned_zeros(2 * len(signal.patches) + amount)
+                grown[: len(signal.patches)] = signal.patches
+                signal.patches = grown
             else:
-                signal.design = np.zeros(2 * amount)
+                signal.design = aligned_zeros(2 * amount)
         except BaseException as error:
             # An exception cannot cross compiled code, and is raised on the other side.
             self._error = error

@@ -39,8 +39,8 @@ class Evidence(NamedTuple):
 def log_evidence(
     model: pm.Model | None = None,
     *,
-    mcse: float = 0.08,
-    max_scans: int = 20_000,
+    mcse: float = 0.1,
+    max_scans: int = 40_000,
     random_seed: Seed = None,
     **options: Any,
 ) -> Evidence:
@@ -158,7 +158,7 @@ class _Ladder:
             count * pace.turns if is_scene else count for count, is_scene in zip(pace.moves, pace.is_scene, strict=True)
         ]
         self.replicas.points[0] = sampler.vector
-        start_ladder(self.replicas, float(posterior.std()), least_power, None, _MOST_RUNGS)
+        least_power = start_ladder(self.replicas, float(posterior.std()), least_power, None, _MOST_RUNGS)
         for scans in _SPACING_SCANS:
             self.replicas.advance(scans, self.moves)
             respace_ladder(self.replicas, least_power, None, _MOST_RUNGS)

@@ -91,6 +91,13 @@ def allocate(
     )
 
 
+def aligned_zeros(size: int) -> NDArray:
+    """They start on a cache line."""
+    padded = np.zeros(size + codes.CACHE_LINE)
+    start = -padded.ctypes.data // padded.itemsize % codes.CACHE_LINE
+    return padded[start : start + size]
+
+
 def _space(program: Program) -> state.Space:
     coordinates = program.coordinates
     return state.Space(
@@ -138,17 +145,18 @@ def _signal(shape: tuple[int, ...], signal: SignalShape, ids: int, unknowns: int
     return state.Signal(
         kind=signal.kind,
         frame=[end for length in lengths for end in (0, length)],
-        total=np.zeros(size),
-        log_likelihood=np.zeros(size),
-        patches=np.zeros(_FIRST_SIZE),
+        total=aligned_zeros(size),
+        log_likelihood=aligned_zeros(size),
+        patches=aligned_zeros(_FIRST_SIZE),
+        patches_used=-codes.BOX_SIZE % codes.CACHE_LINE,
         patch_start=np.zeros(patches),
         patch_room=np.zeros(patches),
         has_derivatives=np.zeros(patches),
         spans=_box_index(patches, signal.window_axes),
         trial_span=np.zeros(codes.BOX_SIZE),
-        trial=np.zeros(size),
-        response=np.zeros(codes.RESPONSES * size),
-        design=np.zeros(_FIRST_SIZE),
+        trial=aligned_zeros(size),
+        response=aligned_zeros(codes.RESPONSES * size),
+        design=aligned_zeros(_FIRST_SIZE),
         gradient=np.zeros(unknowns),
         curvature=np.zeros((unknowns, unknowns)),
     )

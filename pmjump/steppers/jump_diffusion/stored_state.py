@@ -49,7 +49,7 @@ def carried_state(sampler: ChainSampler) -> Carried:
         "pace.typical counts": (pace, "typical_counts"),
         "pace.work of a move": (pace, "work_of_a_move"),
         "pace.work of a turn": (pace, "work_of_a_turn"),
-        "pace.relaxation": (pace, "relaxation"),
+        "pace.relaxations": (pace, "relaxations"),
         "pace.work": (pace, "work"),
         "pace.turns": (pace, "turns"),
         "pace.moves": (pace, "moves"),

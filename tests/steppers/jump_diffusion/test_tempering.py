@@ -120,4 +120,4 @@ class TestEvidence:
         scenes = [gaps for count in (1, 2) for gaps in np.ndindex(*[8] * count)]
         exact = logsumexp(list(map(log_likelihood, scenes)), b=[0.5 / 8 ** len(gaps) for gaps in scenes])
         found = pj.log_evidence(model, random_seed=0)
-        assert abs(found.log_evidence - exact) < 3 * found.mcse < 0.27
+        assert abs(found.log_evidence - exact) < 3 * found.mcse < 0.31

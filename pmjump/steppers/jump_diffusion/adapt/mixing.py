@@ -18,12 +18,14 @@ def _normal_scores(summaries: NDArray) -> NDArray:
     columns = columns[:, np.isfinite(columns).any(axis=0)]
     columns = np.where(np.isfinite(columns), columns, np.nanmedian(columns, axis=0))
     columns = np.round(columns[:, np.ptp(columns, axis=0) > _LEAST_CHANGE] / _LEAST_CHANGE)
-    return ndtri(rankdata(columns, axis=0) / (len(columns) + 1)).reshape(*summaries.shape[:2], -1)
+    return ndtri(rankdata(columns, axis=0) / (len(columns) + 1)).reshape(*summaries.shape[:2], columns.shape[1])
 
 
 def slowest_correlation(summaries: NDArray) -> float:
     """Between successive steps of an autoregression that has the slowest summary's autocorrelation time."""
     scores = _normal_scores(summaries)
+    if scores.size == 0:
+        return 0.0
     steps = len(scores)
     spectrum = abs(np.fft.rfft(scores - scores.mean(axis=(0, 1)), 2 * steps, axis=0)) ** 2
     covariances = np.fft.irfft(spectrum.mean(axis=1), axis=0)[: steps // 4 * 2]

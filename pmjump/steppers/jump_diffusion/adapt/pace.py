@@ -1,20 +1,21 @@
 """How many moves make a draw. It follows from counted work, and never from the state."""
 
-from collections.abc import Sequence
 from math import ceil
 
 import numpy as np
 
-from pmjump.steppers.jump_diffusion.block import Block
+from pmjump.steppers.jump_diffusion.replicas import Replicas
 from pmjump.steppers.jump_diffusion.settings import Settings
 
 # All work is in about nanoseconds. The figures were chosen by hand, on the counting benchmarks.
-# A draw is made long enough to be nearly independent while that costs no more than the first. Beyond that it only has
-# to be worth an eighth of an independent one, up to the second.
+# A draw's count is made nearly independent, and its slowest summary worth a quarter of an independent one, while that
+# costs no more than the usual work. Beyond that the latter only has to be worth a twelfth.
+_LEAST_WORK = 6e4
 _USUAL_WORK = 1.2e6
-_MOST_WORK = 1e7
-_RELAXATIONS_IF_CHEAP = 1.5
-_RELAXATIONS_IF_DEAR = 1 / 4
+_MOST_WORK = 2.5e7
+_RELAXATIONS_OF_THE_COUNT = 1.3
+_RELAXATIONS_IF_CHEAP = 1 / 2
+_RELAXATIONS_IF_DEAR = 1 / 6
 _TRUSTED_CORRELATIONS = (0.05, 0.97)
 # Of a step of tuning: in the search for the mode, and then at least and at most.
 SEARCH_WORK = 7e5
@@ -25,6 +26,8 @@ _WORK_OF_CALLING_THE_LOOP = 5e3
 # A turn is this much longer than what it costs to take one.
 _TURN_OVER_OVERHEAD = 4
 _MOST_TURNS = 32
+# Of the scenes' work, that which may go to other variables beyond their least moves.
+_SHARE_OF_VARIABLES = 0.08
 # With several blocks and a stated number of moves.
 _STATED_TURNS = 4
 _MOVES_OF_VARIABLES_ALONE = 4
@@ -33,15 +36,17 @@ _MOVES_OF_VARIABLES_ALONE = 4
 class Pace:
     """A draw is so many `turns`, in each of which each block of each copy makes its `moves`."""
 
-    def __init__(self, blocks: Sequence[Block], settings: Settings) -> None:
+    def __init__(self, replicas: Replicas, settings: Settings) -> None:
+        blocks = replicas.blocks
+        self.replicas = replicas
         self.blocks = blocks
         self.settings = settings
         self.is_scene = np.array([block.program.is_scene for block in blocks])
         self.typical_counts = np.array([float(block.chain.scene.count) for block in blocks])
         self.work_of_a_move = np.full(len(blocks), _FIRST_WORK_OF_A_MOVE)
         self.work_of_a_turn = 0.0
-        # The work in which the slowest summary's correlation falls to 1 / e.
-        self.relaxation = _TUNING_WORK[1]
+        # The work in which a correlation falls to 1 / e: the counts', and the slowest summary's.
+        self.relaxations = np.full(2, _TUNING_WORK[1])
         self.plan(SEARCH_WORK, copies=1)
 
     def measure(self) -> None:
@@ -53,22 +58,24 @@ class Pace:
                 self.work_of_a_move[number] = (effort.work - effort.overhead) / effort.moves
             overhead += _WORK_OF_CALLING_THE_LOOP + effort.overhead / max(effort.runs, 1)
             if not block.program.is_scene:
-                # Each of their moves goes through all of the data.
-                overhead += self.moves[number] * (self.work_of_a_move[number] + len(block.chain.target.static))
+                overhead += self._least_moves(number) * self._work_on_variables(number)
             effort.work = 0.0
             effort.moves = 0.0
             effort.overhead = 0.0
             effort.runs = 0.0
         self.work_of_a_turn = overhead
 
-    def note_correlation(self, correlation: float, share: float) -> None:
+    def note_correlations(self, of_counts: float, of_slowest: float, share: float) -> None:
         """Between steps, of a copy that had this share of their work."""
-        self.relaxation = share * self.work / -np.log(np.clip(correlation, *_TRUSTED_CORRELATIONS))
+        self.relaxations = share * self.work / -np.log(np.clip([of_counts, of_slowest], *_TRUSTED_CORRELATIONS))
 
     @property
     def work_of_a_draw(self) -> float:
-        if_dear = np.clip(_RELAXATIONS_IF_DEAR * self.relaxation, _USUAL_WORK, _MOST_WORK)
-        return float(min(_RELAXATIONS_IF_CHEAP * self.relaxation, if_dear))
+        of_counts, of_slowest = self.relaxations
+        # The shares of modes in a ladder change too slowly for tuning to see.
+        least = _USUAL_WORK if self.replicas.is_ladder else _LEAST_WORK
+        if_cheap = max(least, _RELAXATIONS_OF_THE_COUNT * of_counts, _RELAXATIONS_IF_CHEAP * of_slowest)
+        return float(min(if_cheap, np.clip(_RELAXATIONS_IF_DEAR * of_slowest, _USUAL_WORK, _MOST_WORK)))
 
     @property
     def work_of_a_tuning_step(self) -> float:
@@ -98,6 +105,20 @@ class Pace:
         if settings.jump_rate and not settings.moves:
             moves = moves / (self.typical_counts + settings.jump_rate)
         self.moves = [
-            ceil(count / self.turns) if block.program.is_scene else 2 + block.program.dimension // 2
-            for block, count in zip(self.blocks, moves, strict=True)
+            ceil(count / self.turns) if is_scene else self._moves_of_variables(number, self.work / copies / self.turns)
+            for number, (is_scene, count) in enumerate(zip(self.is_scene, moves, strict=True))
         ]
+
+    def _moves_of_variables(self, number: int, work_of_scenes: float) -> int:
+        """In a turn."""
+        affordable = (
+            0 if self.settings.moves else _SHARE_OF_VARIABLES * work_of_scenes / self._work_on_variables(number)
+        )
+        return int(np.clip(affordable, self._least_moves(number), 4 * self._least_moves(number)))
+
+    def _least_moves(self, number: int) -> int:
+        return 2 + self.blocks[number].program.dimension // 2
+
+    def _work_on_variables(self, number: int) -> float:
+        """Each of their moves goes through all of the data."""
+        return self.work_of_a_move[number] + len(self.blocks[number].chain.target.static)

@@ -19,7 +19,7 @@ def start_apart(block: Block) -> None:
     """Replace the scene by a draw from its prior that has any density, if one is found."""
     block.evaluate()
     given = block.value.copy()
-    probabilities = block.count_probabilities()
+    probabilities = block.prior_count_probabilities()
     for _ in range(_TRIES):
         block.put(block.draw_rows(int(block.rng.choice(len(probabilities), p=probabilities))))
         block.evaluate()

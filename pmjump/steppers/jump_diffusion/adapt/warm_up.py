@@ -64,7 +64,7 @@ class WarmUp:
         # For each step since they were last used: of each copy, or of the cold rung.
         self.summaries = list[NDArray]()
         self.tuners = [CellTuner(b, settings) if b.program.cells else Tuner(b, settings) for b in self.blocks]
-        self.pace = Pace(self.blocks, settings)
+        self.pace = Pace(replicas, settings)
         self.first_power = min((power_like_the_prior(block) for block in unchosen if self.anneals), default=1.0)
         points = [replicas.vector.copy()]
         has_copies = is_free and settings.rungs != 1 and not settings.on_device and self._is_small()
@@ -138,12 +138,13 @@ class WarmUp:
         replicas.vector[:] = replicas.points[0]
         self.blocks[-1].evaluate()
 
+    def _count_columns(self) -> list[int]:
+        """Of the summaries, for each scene."""
+        starts = np.cumsum([0, *(min(HEADER_SIZE, len(block.value)) for block in self.blocks[:-1])])
+        return (starts + COUNT_ENTRY)[self.pace.is_scene].tolist()
+
     def _learn_counts(self, summaries: NDArray) -> None:
-        first = 0
-        for number, block in enumerate(self.blocks):
-            if block.program.is_scene:
-                self.pace.typical_counts[number] = summaries[..., first + COUNT_ENTRY].mean()
-            first += min(HEADER_SIZE, len(block.value))
+        self.pace.typical_counts[self.pace.is_scene] = summaries[..., self._count_columns()].mean(axis=(0, 1))
 
     def _review(self) -> None:
         replicas = self.replicas
@@ -165,7 +166,8 @@ class WarmUp:
 
     def _learn_relaxation(self, summaries: NDArray) -> None:
         if len(summaries) >= _LEAST_STEPS_FOR_A_CORRELATION:
-            self.pace.note_correlation(slowest_correlation(summaries), share=1 / summaries.shape[1])
+            of_counts = slowest_correlation(summaries[..., self._count_columns()])
+            self.pace.note_correlations(of_counts, slowest_correlation(summaries), share=1 / summaries.shape[1])
 
     def _choose_tempering(self, summaries: NDArray) -> None:
         replicas = self.replicas
@@ -193,7 +195,7 @@ class WarmUp:
         best = float(log_likelihoods.mean())
         self.first_power = min(self.first_power, power_like_the_prior(self.blocks[-1], best))
         deviation = float(log_likelihoods.std())
-        start_ladder(self.replicas, deviation, self.first_power, self.settings.rungs, _MOST_RUNGS)
+        self.first_power = start_ladder(self.replicas, deviation, self.first_power, self.settings.rungs, _MOST_RUNGS)
 
     def _set_stage(self) -> None:
         is_searching = self.done < self._step_at(_SEARCHED)

@@ -7,6 +7,8 @@ IMPOSSIBLE = -1e100
 # Ids beyond the capacity, for the objects that a move builds before it is judged.
 SPARE_IDS = 2 * LARGEST_GROUP + 2
 NOBODY = -1
+# In floats. An inner product takes half the time if its vectors start on one.
+CACHE_LINE = 8
 
 # A box is a low and a high end on each axis. One with fewer axes has the last of them.
 PLANE, ROW, COLUMN, AXES = range(4)

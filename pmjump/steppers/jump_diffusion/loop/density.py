@@ -29,7 +29,7 @@ _NOTHING_SCORED = -1
 # What a graph of all objects does cannot be seen from here. This guess at its work for each object and number of data
 # was fitted to change points and mixtures.
 _WORK_OF_AN_OBJECT = 25.0
-_WORK_OF_A_DATUM = 0.25
+_WORK_OF_A_DATUM = 0.1
 
 
 @compiled

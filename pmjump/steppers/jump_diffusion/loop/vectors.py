@@ -6,7 +6,7 @@ from typing import Protocol
 from pmjump.ops._numba.jit import compiled
 
 # For each entry of an inner product, in the units of `Effort`.
-WORK_OF_A_PRODUCT = 0.08
+WORK_OF_A_PRODUCT = 0.06
 
 
 class Pointer[T](Protocol):

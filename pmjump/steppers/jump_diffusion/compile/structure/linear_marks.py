@@ -16,6 +16,7 @@ from pmjump.distributions.scene.markers import Marker, ObjectSum
 from pmjump.distributions.scene.marks import Marks
 from pmjump.ops.graphs import substitute
 from pmjump.ops.linking import GraphFunction
+from pmjump.ops.stacked_rows import rows_of
 from pmjump.steppers.jump_diffusion.compile.coordinates import SMALL_DIMENSION, Coordinates, SymbolicObject
 from pmjump.steppers.jump_diffusion.compile.functions import float_vector
 from pmjump.steppers.jump_diffusion.compile.point import Point, PointLayout
@@ -24,13 +25,12 @@ from pmjump.steppers.jump_diffusion.compile.signal import derivative_of, flat_sp
 from pmjump.steppers.jump_diffusion.compile.structure.factors import Factors, NormalData, SimpleVariable
 from pmjump.steppers.jump_diffusion.compile.structure.linearity import is_linear
 from pmjump.steppers.jump_diffusion.compile.terms import Terms, sort_terms
-from pmjump.steppers.jump_diffusion.loop.codes import COLLAPSED
+from pmjump.steppers.jump_diffusion.loop.codes import CACHE_LINE, COLLAPSED
 
 # Every move costs the square of the number of columns, and memory is set aside for as many as there are slots for.
 _MOST_COLUMNS = 2500
 _MOST_NORMAL_MARKS = 6
 _MOST_VARIABLES = 16
-_MOST_ROWS = 3
 
 
 @dataclass(frozen=True)
@@ -82,13 +82,17 @@ class LinearMarks:
             scaled = iter(coefficients[layer] * deviation for layer, deviation in enumerate(deviations))
             linear = {mark.name: _shaped([next(scaled) for _ in range(mark.size)], mark.shape) for mark in self.marks}
             total = self._column(self._terms(one.marks | linear), pt.ones(()))
-            slopes = [derivative_of(piece, coordinate) for coordinate in one.continuous for piece in total]
-            functions["term_gradient"] = GraphFunction([vector, coefficients], slopes)
+            slopes = [[derivative_of(piece, coordinate) for piece in total] for coordinate in one.continuous]
+            functions["term_gradient"] = GraphFunction([vector, coefficients], self._laid_out(slopes))
         return functions
 
     @property
-    def _points(self) -> Variable:
+    def _observed_points(self) -> Variable:
         return pt.add(*(data.observed.size for data in self.data))
+
+    @property
+    def _points(self) -> Variable:
+        return self._observed_points + -self._observed_points % CACHE_LINE
 
     def _terms(self, marks: Mapping[str, Variable]) -> dict[Variable, Variable]:
         """What an object adds to each sum."""
@@ -103,12 +107,16 @@ class LinearMarks:
         return substitute([data.mean for data in self.data], typed)
 
     def _column(self, given: Mapping[Variable, Variable], deviation: Variable) -> list[Variable]:
-        """In pieces."""
+        """A piece for each observed variable."""
         return [
-            piece
+            _filled((mean - offset) * (1 / data.deviation) * deviation, data.observed)
             for data, mean, offset in zip(self.data, self._means(given), self._means({}), strict=True)
-            for piece in _rows(_filled((mean - offset) * (1 / data.deviation) * deviation, data.observed))
         ]
+
+    def _laid_out(self, columns: Sequence[Sequence[Variable]]) -> list[Variable]:
+        """The pieces of each, and then zeros up to the end of a cache line."""
+        padding = pt.zeros([self._points - self._observed_points])
+        return [part for column in columns for part in (*(row for one in column for row in rows_of(one)), padding)]
 
     def _patch(
         self,
@@ -117,8 +125,7 @@ class LinearMarks:
         means: Sequence[Variable],
         deviations: Sequence[Variable],
     ) -> GraphFunction:
-        pieces = [piece for column in columns for piece in column]
-        return GraphFunction(inputs, [*flat_span(self._points), *pieces, *means, *deviations])
+        return GraphFunction(inputs, [*flat_span(self._points), *self._laid_out(columns), *means, *deviations])
 
     def _shared(self) -> GraphFunction:
         offsets = zip(self.data, self._means({}), strict=True)
@@ -147,12 +154,6 @@ def _shaped(entries: Sequence[Variable], shape: tuple[int, ...]) -> Variable:
 
 def _filled(array: Variable, like: Variable) -> Variable:
     return array if array.broadcastable == like.broadcastable else pt.broadcast_to(array, like.shape)
-
-
-def _rows(array: Variable) -> list[Variable]:
-    """A few stacked rows, such as a real and an imaginary part, are not copied together if they are taken apart."""
-    length = array.type.shape[0] if array.ndim == 2 else None
-    return [array[row] for row in range(length)] if length and length <= _MOST_ROWS else [array]
 
 
 def _prior_of(mark: Column, coordinates: Coordinates, one: SymbolicObject) -> list[Variable]:

@@ -36,6 +36,9 @@ _SHORTENED_SHARE = 0.2
 def draw_step(chain: Chain, kind: int) -> float:
     """The share of the Newton step to take."""
     step = math.exp(chain.moves.log_steps[kind])
+    if chain.adaptation.is_heated_copy:
+        # The step was tuned on the cold rung, and may be far too short here.
+        step **= min(1.0, 2 * chain.rng.random())
     if chain.moves.is_adjusted:
         jitter = chain.rng.random()
         if jitter <= _SHORTENED_SHARE:

@@ -10,7 +10,7 @@ from pmjump.ops._numba.jit import compiled
 from pmjump.ops._numba.pointers import at
 from pmjump.steppers.jump_diffusion.loop.boxes import high, low
 from pmjump.steppers.jump_diffusion.loop.calls import FIXED_SHAPE, call, request
-from pmjump.steppers.jump_diffusion.loop.codes import BOX_SIZE, COLUMN, GROW_PATCHES, PLANE, ROW
+from pmjump.steppers.jump_diffusion.loop.codes import BOX_SIZE, CACHE_LINE, COLUMN, GROW_PATCHES, PLANE, ROW
 from pmjump.steppers.jump_diffusion.loop.state import Chain, Signal
 from pmjump.steppers.jump_diffusion.loop.vectors import Floats, copy, dot
 
@@ -62,7 +62,7 @@ def render(chain: Chain, function: int, coordinates: Floats, member: int) -> boo
         needed = call(chain, function, coordinates, coordinates, FIXED_SHAPE, patch, room)
         if needed <= room:
             break
-        room = needed + needed // 2
+        room = (3 * needed // (2 * CACHE_LINE) + 1) * CACHE_LINE
         if signal.patches_used + room > len(signal.patches) and not request(chain, GROW_PATCHES, room):
             return False
         signal.patch_start[member] = signal.patches_used
