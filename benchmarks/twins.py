@@ -50,7 +50,7 @@ def voronoi(rng):
     x = np.sort(rng.uniform(0, 60, int(rng.integers(100, 250))))
     y = 1.5 * np.sin(x / rng.uniform(3, 8)) * np.exp(-x / 50) - (x > rng.uniform(20, 50)) + rng.normal(0, 0.4, len(x))
     priors = {"k_max": 30, "x_low": 0, "x_high": 60, "value_low": -3, "value_high": 2, "noise": 0.4}
-    return np.column_stack([x, y]), priors | {"at": [12.0, 31.0, 47.0]}
+    return np.column_stack([x, y]), priors | {"at": x[np.searchsorted(x, [12, 31, 47])].tolist()}
 
 
 def planets(rng):

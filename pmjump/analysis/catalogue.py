@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from pmjump.analysis.draws import SceneDraws, SceneName
 from pmjump.analysis.identifiers import MOST_TYPES, identifying
-from pmjump.analysis.matching import group, scatter
+from pmjump.analysis.matching import group, scatter, split_at_gaps
 
 _MOST_DRAWS = 2000
 # A mark that varies between objects by this many times its own uncertainty locates them. Chosen by hand.
@@ -55,7 +55,10 @@ def _match(objects: pd.DataFrame, draw: NDArray, draws: int, by: list[str], leas
         return objects.groupby(by or names).ngroup().to_numpy(), by or names
     places = by or list(resolutions.index[resolutions > resolutions.max() / 3]) or list(objects.columns)
     points = evened[places].to_numpy()
-    return group(points / scatter(points, draw), draw, draws, least * draws), places
+    entry = group(points / scatter(points, draw), draw, draws, least * draws)
+    for name in evened.columns.difference(whole):
+        entry = split_at_gaps(entry, evened[name].to_numpy(), least * draws)
+    return entry, places
 
 
 def catalogue(

@@ -12,6 +12,9 @@ _REFITS = 5
 _WIDENINGS = 15
 # A wide entry needs independent objects to share a draw this often by chance, and its own to do so half as often.
 _LEAST_CLASHES = 16
+# Two modes are apart if the gap between them is this much wider than the few values on each side of it.
+_WIDE_GAP = 25
+_FEW = 10
 
 
 def scatter(points: NDArray, draw: NDArray) -> NDArray:
@@ -94,3 +97,18 @@ def _widened(
         centre = np.median(tree.data[members], axis=0)
         deviation = np.maximum(tree.data[members].std(axis=0), 1)
     return best, members
+
+
+def split_at_gaps(entry: NDArray, values: NDArray, least: float) -> NDArray:
+    """An object that hops between far modes, such as a period and its alias, gets an entry for each."""
+    few = max(_FEW, round(least / 2))
+    entry = entry.copy()
+    for label in np.unique(entry[entry >= 0]):
+        members = np.flatnonzero(entry == label)
+        members = members[np.argsort(values[members])]
+        ordered = values[members]
+        starts = np.arange(few, len(members) - few + 1)
+        spans = np.maximum(ordered[starts - 1] - ordered[starts - few], ordered[starts + few - 1] - ordered[starts])
+        for start in starts[(ordered[starts] - ordered[starts - 1] > _WIDE_GAP * spans) & (spans > 0)]:
+            entry[members[start:]] = entry.max() + 1
+    return entry

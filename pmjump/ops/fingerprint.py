@@ -6,6 +6,7 @@ from functools import cache
 from importlib.metadata import version
 
 import pytensor
+from pytensor.assumptions.core import AssumptionKey
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import Op
 from pytensor.graph.basic import Constant, Variable
@@ -69,7 +70,7 @@ def _settings_of(op: Op) -> list[object]:
 
 
 def _describe_other(value: object) -> str:
-    if isinstance(value, ScalarType):
+    if isinstance(value, ScalarType | AssumptionKey):
         return repr(value)
     if isinstance(value, type):
         return _describe_class(value)

@@ -71,7 +71,7 @@ class TestOnAPosterior:
 import arviz as az, pymc as pm, pmjump as pj
 from tests.analysis.test_analysis import peaks
 idata = az.from_netcdf({str(tmp_path / "saved.nc")!r})
-assert az.summary(idata, round_to="none").loc["s_count", "mean"] == pytest.approx(idata.posterior["s_count"].mean())
+assert abs(az.summary(idata, round_to="none").loc["s_count", "mean"] - idata.posterior["s_count"].mean()) < 1e-9
 assert len(pj.catalogue(idata)) >= 2
 with pm.Model():
     peaks()
@@ -161,6 +161,15 @@ def test_the_catalogue_matches_by_whole_numbered_places_and_by_angles():
     assert found[["probability", "time_low", "time_high"]].to_numpy().tolist() == [[1, t, t] for t in (30, 70, 110)]
     [found] = pj.catalogue(tree(phase=rng.vonmises(3.1, 100, (2, 400, 1)))).itertuples()
     assert (found.probability, found.phase_low, found.phase_high) == pytest.approx((1, 2.935, 3.265), abs=0.03)
+
+
+@pytest.mark.parametrize("shares", [[0.6, 0.4], [0.5, 0.5], [0.4, 0.3, 0.3]])
+def test_the_catalogue_gives_each_alias_its_own_probability(shares):
+    rng = np.random.default_rng(0)
+    modes = rng.choice(len(shares), (2, 500, 1), p=shares)
+    marks = {"f": rng.normal(0.24 + 0.3 * modes, 1e-5), "a": rng.normal(4, 0.2, modes.shape)}
+    found = pj.catalogue(tree(**marks)).sort_values("f")
+    np.testing.assert_allclose(found["probability"], np.bincount(modes.ravel()) / modes.size, atol=0.01)
 
 
 def selected(held, sizes, rng, copies=0.0):

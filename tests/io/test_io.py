@@ -86,10 +86,11 @@ def test_a_membrane_model_of_format_1_opens():
 def test_a_run_of_format_1_opens_and_goes_on(tmp_path):
     shutil.copytree(STORED / "format-1-run", tmp_path / "run")
     with pm.Model():
-        pj.Scene("s", pm.Poisson.dist(3), {"x": pm.Normal.dist()}, max_count=20)
+        scene = pj.Scene("s", pm.Poisson.dist(3), {"x": pm.Normal.dist()})
         drawn = pj.sample_to_disk(tmp_path / "run", 8, tune=0, chains=1).posterior["s"].to_numpy()
     assert drawn.shape[:2] == (1, 8)
-    np.testing.assert_array_equal(drawn[0, :4], read_archive(tmp_path / "run/chain-0/draws-0.npz")[1]["v.s"])
+    stored = read_archive(STORED / "format-1-run/chain-0/draws-0.npz")[1]["v.s"]
+    np.testing.assert_equal([scene.unpack(one).x for one in drawn[0, :4]], [scene.unpack(one).x for one in stored])
 
 
 def test_posteriors_of_format_1_open_whole():

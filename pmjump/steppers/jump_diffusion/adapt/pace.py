@@ -12,6 +12,7 @@ from pmjump.steppers.jump_diffusion.settings import Settings
 # costs no more than the usual work. Beyond that the latter only has to be worth a twelfth.
 _LEAST_WORK = 6e4
 _USUAL_WORK = 1.2e6
+_WORK_OF_A_RUNG = 3e5
 _MOST_WORK = 2.5e7
 _RELAXATIONS_OF_THE_COUNT = 1.3
 _RELAXATIONS_IF_CHEAP = 1 / 2
@@ -73,9 +74,9 @@ class Pace:
     def work_of_a_draw(self) -> float:
         of_counts, of_slowest = self.relaxations
         # The shares of modes in a ladder change too slowly for tuning to see.
-        least = _USUAL_WORK if self.replicas.is_ladder else _LEAST_WORK
-        if_cheap = max(least, _RELAXATIONS_OF_THE_COUNT * of_counts, _RELAXATIONS_IF_CHEAP * of_slowest)
-        return float(min(if_cheap, np.clip(_RELAXATIONS_IF_DEAR * of_slowest, _USUAL_WORK, _MOST_WORK)))
+        least = max(_USUAL_WORK, _WORK_OF_A_RUNG * len(self.replicas)) if self.replicas.is_ladder else _LEAST_WORK
+        if_cheap = max(_RELAXATIONS_OF_THE_COUNT * of_counts, _RELAXATIONS_IF_CHEAP * of_slowest)
+        return float(max(least, min(if_cheap, np.clip(_RELAXATIONS_IF_DEAR * of_slowest, _USUAL_WORK, _MOST_WORK))))
 
     @property
     def work_of_a_tuning_step(self) -> float:
