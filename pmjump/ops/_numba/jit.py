@@ -22,14 +22,29 @@ from pmjump.ops._numba.errors import RaisedInCompiledCode
 from pmjump.ops._numba.keys import digest_of_file
 
 _COMPILER_PARAMETERS = ["typingctx", "targetctx", "func", "args", "return_type", "flags", "locals", "library"]
-_FLAGS = ("no_compile", "no_cpython_wrapper", "no_cfunc_wrapper", "nrt", "error_model", "fastmath")
+_FLAGS = ("no_compile", "no_rewrites", "no_cpython_wrapper", "no_cfunc_wrapper", "nrt", "error_model", "fastmath")
+_OVERRIDDEN = ("add_linking_library", "_optimize_functions", "_optimize_final_module", "_finalize_final_module")
 # In the name that PyTensor gives to a run of elementwise operations.
 _FUSED_FORMULA = "numba_composite"
 _MANGLED = "_ZN"
 
 
 class _UnfinishedLibrary(codegen.JITCodeLibrary):
-    """Code that is only ever linked into other code."""
+    """Code that is only ever linked into other code. So are its `callees`, each after all that call it."""
+
+    def __init__(self, *arguments: object) -> None:
+        super().__init__(*arguments)
+        self.callees: dict[_UnfinishedLibrary, None] = {}
+
+    def add_linking_library(self, library: codegen.CodeLibrary) -> None:
+        if type(self) is type(library) is _UnfinishedLibrary:
+            self.callees.pop(library, None)
+            self.callees[library] = None
+        else:
+            super().add_linking_library(library)
+
+    def _optimize_functions(self, module: binding.ModuleRef) -> None:
+        module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
         pass
@@ -58,7 +73,8 @@ def _assumptions_hold() -> bool:
     return (
         parameters[: len(_COMPILER_PARAMETERS)] == _COMPILER_PARAMETERS
         and all(hasattr(compiler.Flags, name) for name in _FLAGS)
-        and all(hasattr(codegen.JITCodeLibrary, name) for name in ("_optimize_final_module", "_finalize_final_module"))
+        and all(hasattr(codegen.JITCodeLibrary, name) for name in _OVERRIDDEN)
+        and hasattr(cpu_target.target_context.codegen(), "_data_layout")
     )
 
 
@@ -78,6 +94,7 @@ def _compile(
     flags.no_compile = True
     flags.no_cpython_wrapper = True
     flags.no_cfunc_wrapper = True
+    flags.no_rewrites = not is_graph
     flags.nrt = _counts_references(is_graph)
     flags.error_model = "numpy"
     flags.fastmath = FastMathOptions(FAST_MATH)
@@ -100,7 +117,7 @@ def _register_unfinished(function: Callable[..., object], is_graph: bool) -> Non
     @lower_builtin(function, types.VarArg(types.Any))
     def lower(context: BaseContext, builder: ir.IRBuilder, call: Signature, arguments: list[ir.Value]) -> ir.Value:
         result = _compile(function, call.args, is_graph)
-        context.add_linking_libs([result.library])
+        context.add_linking_libs([result.library, *result.library.callees])
         return context.call_internal(builder, result.fndesc, call, arguments)
 
 

@@ -20,6 +20,7 @@ from rich.table import Column
 from pmjump.distributions.scene.births import Births
 from pmjump.distributions.scene.jumps import Jump, SplitMerge
 from pmjump.distributions.scene.scene import SceneRV, free_scenes
+from pmjump.ops.garbage import collection_paused
 from pmjump.steppers.backends import CompileKwargs, uses_jax
 from pmjump.steppers.jump_diffusion.assignment import is_better_in_the_loop
 from pmjump.steppers.jump_diffusion.block import Block
@@ -62,6 +63,7 @@ class CompiledStep(BlockedStep):
     shown_moves: ClassVar[tuple[str, ...]]
     _state_class = CompiledStepState
 
+    @collection_paused()
     def _compile(
         self,
         variables: Variables,

@@ -79,7 +79,7 @@ class Surveyor:
         survey.candidates = np.tile(start, (2, 1))
         survey.replaces = replaces
         survey.draws = np.full((_DRAWS_OF_A_PEAK, len(start)), np.nan)
-        self.block.perform(codes.CLIMB, adopts)
+        self.block.perform(codes.CLIMB, int(adopts))
         return survey.draws[np.isfinite(survey.draws).all(axis=1)]
 
     def _is_near(self, coordinates: NDArray, peak: NDArray) -> NDArray:
