@@ -106,6 +106,7 @@ def _space(program: Program) -> state.Space:
         continuous=program.continuous,
         periodic=coordinates.periodic if coordinates else [],
         is_logarithm=np.isin(np.arange(program.dimension), coordinates.logarithms if coordinates else []),
+        weight=codes.NOBODY,
         centre=np.zeros(program.dimension),
         spread=np.ones(program.dimension),
     )

@@ -96,6 +96,11 @@ class TestMixture(Structure):
     define, name = staticmethod(structured.mixture), "joined"
     moves: ClassVar = {"langevin": [], "rescaling": ["langevin"], "relocation": [], "birth": [], "split": ["langevin"]}
 
+    def test_splits_share_the_weight_and_are_often_accepted(self):
+        model = built(self.define)
+        chain = pj.JumpDiffusion(model=model).iterate(model.initial_point(), tune=50, draws=200, seed=0)
+        assert np.nanmean([statistics["jump_accept_split"] for _, statistics in chain]) > 0.2
+
 
 def waves_with_a_trend():
     scene = pj.Scene(

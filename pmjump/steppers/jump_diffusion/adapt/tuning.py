@@ -12,11 +12,13 @@ from pmjump.steppers.jump_diffusion.adapt.metric import (
 )
 from pmjump.steppers.jump_diffusion.adapt.odds import learned_odds
 from pmjump.steppers.jump_diffusion.adapt.survey import Surveyor
+from pmjump.steppers.jump_diffusion.adapt.weight import weight_coordinate
 from pmjump.steppers.jump_diffusion.block import Block
 from pmjump.steppers.jump_diffusion.loop.codes import (
     FIRST_NUDGE_STEP,
     GROUP_LANGEVIN,
     LANGEVIN,
+    NOBODY,
     SPLIT,
     WALK,
 )
@@ -59,6 +61,7 @@ class Tuner:
         self._start_steps()
         self._set_odds(self.odds)
         if program.is_scene:
+            chain.space.weight = weight_coordinate(block)
             self._learn_jumps()
             spread = chain.space.spread[: program.continuous]
             chain.moves.metric = constant_metric(spread**-2.0)
@@ -143,6 +146,7 @@ class Tuner:
         space = chain.space
         moves = chain.moves
         refits = moves.largest_group > 1 and self.odds[SPLIT] > 0 and program.proposals.split_merge is None
+        refits &= space.weight == NOBODY
         born = self._events(chain.adaptation.born, self.learns_births)
         split_off = self._events(chain.adaptation.split_off, refits)
         prior = self._draw_coordinates(max(_PRIOR_DRAWS, max(len(born), len(split_off)) // _EVENTS_PER_PRIOR_DRAW))

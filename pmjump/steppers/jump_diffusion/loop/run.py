@@ -13,6 +13,7 @@ from pmjump.steppers.jump_diffusion.loop.codes import (
     MAKE_MOVES,
     MERGE,
     NO_STEP,
+    NOBODY,
     NUDGE,
     RELOCATE,
     RESCALE,
@@ -35,6 +36,7 @@ from pmjump.steppers.jump_diffusion.loop.moves.refit import merge_and_refit, spl
 from pmjump.steppers.jump_diffusion.loop.moves.relocation import relocate
 from pmjump.steppers.jump_diffusion.loop.moves.rescaling import rescale, undo_rescaling
 from pmjump.steppers.jump_diffusion.loop.moves.retype import retype
+from pmjump.steppers.jump_diffusion.loop.moves.sharing import merge_weights, split_weight
 from pmjump.steppers.jump_diffusion.loop.state import Chain
 from pmjump.steppers.jump_diffusion.loop.survey import climb, survey
 
@@ -72,6 +74,8 @@ def _propose(chain: Chain, move: int) -> float:
         return NO_MOVE
     if chain.functions.divide:
         return split_by_cut(chain) if move == SPLIT else merge_across_cut(chain)
+    if chain.space.weight != NOBODY:
+        return split_weight(chain) if move == SPLIT else merge_weights(chain)
     if chain.moves.largest_group > 1:
         return split_and_refit(chain) if move == SPLIT else merge_and_refit(chain)
     return split_in_halves(chain) if move == SPLIT else merge_halves(chain)
@@ -93,10 +97,16 @@ def _adapt_step(chain: Chain, log_ratio: float) -> None:
 
 
 @compiled
+def _refits(chain: Chain, move: int) -> bool:
+    has_own_split = chain.functions.divide != 0 or chain.space.weight != NOBODY
+    return move in (SPLIT, MERGE) and chain.moves.largest_group > 1 and not has_own_split
+
+
+@compiled
 def _keep_drafted_row(chain: Chain, move: int) -> None:
     if move in (BIRTH, DEATH):
         chain.adaptation.born.written += 1
-    if move in (SPLIT, MERGE) and chain.moves.largest_group > 1 and not chain.functions.divide:
+    if _refits(chain, move):
         chain.adaptation.split_off.written += 1
 
 
@@ -105,7 +115,7 @@ def _make(chain: Chain, move: int) -> bool:
     """Return whether it was accepted."""
     proposal = chain.proposal
     proposal.step = NO_STEP
-    chain.signal.wants_derivatives = chain.moves.largest_group > 1 and move in (LANGEVIN, GROUP_LANGEVIN, SPLIT, MERGE)
+    chain.signal.wants_derivatives = move in (LANGEVIN, GROUP_LANGEVIN) or _refits(chain, move)
     log_ratio = _propose(chain, move)
     if log_ratio == NO_MOVE or chain.status != FINISHED:
         return False

@@ -59,6 +59,8 @@ class Space(Struct):
     continuous: int
     periodic: Indices
     is_logarithm: Indices
+    # Of a mixture: the logarithm to which an object's term is proportional, if there is one.
+    weight: int
     # Of each coordinate under the prior.
     centre: Vector
     spread: Vector
