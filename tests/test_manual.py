@@ -45,6 +45,7 @@ def examples(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_a_pages_examples_run(page, quick, capsys, monkeypatch):
     """Those that start with their imports are whole programs. The others run in a setting, within any model of it."""
     for example in filter(is_whole, examples(page)):
@@ -58,6 +59,7 @@ def test_a_pages_examples_run(page, quick, capsys, monkeypatch):
 
 
 @pytest.mark.parametrize("notebook", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_a_notebook_runs_and_draws(notebook, quick):
     cells = [cell for cell in json.loads(notebook.read_text())["cells"] if cell["cell_type"] == "code"]
     exec("\n".join("".join(cell["source"]) for cell in cells), {"__name__": "notebook"})

@@ -134,6 +134,7 @@ def resampled_by_itk(moving, fixed, displacement):
 
 
 @pytest.mark.parametrize("shape", [(70, 64), (36, 40, 32)])
+@pytest.mark.slow
 def test_itk_reads_the_displacement_between_oblique_mirrored_anisotropic_grids(shape, tmp_path):
     def affine(turn, sides, shape):
         matrix = Rotation.from_rotvec(np.multiply(turn, [len(shape) == 3, 0, 1])).as_matrix() * sides

@@ -260,6 +260,7 @@ class TestCommands:
 
 
 class TestNetwork:
+    @pytest.mark.slow
     def test_channels_and_partial_labels(self, tmp_path):
         def two_channels(image, seed):
             return np.dstack([np.random.default_rng(seed).normal(size=image.shape), image])

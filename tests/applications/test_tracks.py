@@ -11,6 +11,7 @@ from pmjump.cli.main import main
 from pmjump.ops.graphs import INTERPRETED
 
 
+@pytest.mark.slow
 def test_the_command_follows_faint_targets_with_honest_regions(tmp_path, capsys):
     flights = pj.simulate_flights(3, 60, snr_db=-14, seed=2)
     np.savez(tmp_path / "a.npz", y=1e-6 * flights["y"], element_xy=flights["element_xy"], dt_s=1)
@@ -136,5 +137,6 @@ def test_bad_recordings_are_named(change, message, tmp_path, capsys):
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_radar_snapshot_gives_its_two_reflectors(data):
     np.testing.assert_allclose(np.sort(radar()[0]), [0, 7], atol=0.2)

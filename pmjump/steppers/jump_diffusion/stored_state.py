@@ -35,6 +35,8 @@ def carried_state(sampler: ChainSampler) -> Carried:
         "point": (sampler, "vector"),
         "before first draw": (sampler, "is_first"),
         "tuning": (sampler, "is_tuning"),
+        "tuning steps": (warm_up, "steps"),
+        "tuning steps in a draw": (warm_up, "steps_in_a_draw"),
         "tuning steps done": (warm_up, "done"),
         "summaries": (warm_up, "summaries"),
         "annealing": (warm_up, "anneals"),

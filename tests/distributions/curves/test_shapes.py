@@ -66,6 +66,7 @@ def test_a_ribbons_area_is_its_width_times_its_length():
 
 
 @pytest.mark.parametrize("seeded", [True, False])
+@pytest.mark.slow
 def test_a_membrane_grows_from_a_seed_or_from_nothing(seeded):
     rows, columns = np.indices((40, 70))
     on_line = (abs(rows - 20 - 6 * np.sin(columns / 10)) < 1.6) & (abs(columns - 35) < 28)

@@ -38,6 +38,7 @@ def check():
         ("breakage", ["growth", "langevin", "type"], 0.5),
     ],
 )
+@pytest.mark.slow
 def test_each_move_keeps_the_prior(move, beside, catches):
     check().require(move, beside=beside, catches=catches, draws=3000, moves=200 if move == "breakage" else 30)
 

@@ -75,6 +75,7 @@ def test_figure_two_is_recovered_down_to_the_noise():
         assert error < 0.5
 
 
+@pytest.mark.slow
 def test_regions_cover_deformations_drawn_from_the_prior():
     covered = coverage(*figure(), count=4)
     assert abs(covered.mean() - 0.9) < 0.06
@@ -88,6 +89,7 @@ def test_an_order_is_followed_and_must_name_every_group():
         pj.Cascade(model=model, order=["scale"])
 
 
+@pytest.mark.slow
 def test_sample_picks_the_cascade_and_one_seed_gives_the_same_draws_in_any_process():
     model = shifted_patch()[0]
     options = {"tune": 20, "chains": 2, "model": model, "random_seed": 3, "progressbar": False}

@@ -33,6 +33,7 @@ def spectrum(observed):
 
 
 @pytest.mark.parametrize("define", [hierarchical, spectrum])
+@pytest.mark.slow
 def test_ranks_are_uniform(define):
     rng = np.random.default_rng(0)
     with pm.Model() as model:

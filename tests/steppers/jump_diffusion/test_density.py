@@ -19,7 +19,10 @@ def score_first_object(chain):
 
 @pytest.fixture(
     scope="module",
-    params=[pytest.param(x, marks=[pytest.mark.slow] * (x is models.open_or_closed)) for x in models.ALL],
+    params=[
+        pytest.param(x, marks=[pytest.mark.slow] * (x in (models.open_or_closed, models.classed, models.blobs)))
+        for x in models.ALL
+    ],
 )
 def model_and_step(request):
     with models.built(request.param) as model:

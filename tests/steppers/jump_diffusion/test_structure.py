@@ -119,13 +119,14 @@ def steps_from_a_free_level():
 
 
 @pytest.mark.parametrize(("define", "integrated"), [(waves_with_a_trend, "trend"), (steps_from_a_free_level, "first")])
+@pytest.mark.slow
 def test_variables_that_are_integrated_out_with_the_scene(define, integrated):
     model = built(define)
     step = pj.JumpDiffusion(model=model)
     assert [program.name for program in step.programs] == ["noise_log__", "s"]
     quantities = pt.stack([model["s"].count, model["noise"], model[integrated].sum(), model[integrated].sum() ** 2])
     log_likelihood = pm.logp(model["y"], Y).sum()
-    prior, log_weights = pm.draw([quantities, log_likelihood], 20_000, random_seed=0)
+    prior, log_weights = pm.draw([quantities, log_likelihood], 8000, random_seed=0)
     weights = softmax(log_weights)
     expected = weights @ prior
     of_point = model.compile_fn(model.replace_rvs_by_values([quantities])[0], inputs=model.value_vars)

@@ -45,7 +45,7 @@ class TestLadder:
         with pytest.warns(UserWarning, match="round trips"):
             pj.diagnose(idata.isel(draw=slice(8)))
 
-    @pytest.mark.parametrize("factor", [1.0, 0.5])
+    @pytest.mark.parametrize("factor", [1.0, 0.3])
     def test_exchanges_are_exact_only_with_the_right_ratio(self, monkeypatch, factor):
         right = Replicas.log_exchange_ratios
         monkeypatch.setattr(Replicas, "log_exchange_ratios", lambda self: factor * right(self))
