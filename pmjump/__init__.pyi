@@ -10,6 +10,7 @@ from .analysis.counts import (
 from .analysis.plots import (
     plot_count as plot_count,
     plot_count_trace as plot_count_trace,
+    plot_function as plot_function,
     plot_intensity as plot_intensity,
 )
 from .applications.anatomy.model import Variation as Variation, registration_model as registration_model
@@ -83,6 +84,7 @@ from .steppers.comparison import compare_samplers as compare_samplers
 from .steppers.jump_diffusion.annealing import anneal as anneal
 from .steppers.jump_diffusion.checks.round_trip import check_jump as check_jump
 from .steppers.jump_diffusion.evidence import log_evidence as log_evidence
+from .steppers.jump_diffusion.exchange.step import Exchange as Exchange
 from .steppers.jump_diffusion.step import JumpDiffusion as JumpDiffusion, Langevin as Langevin
 from .steppers.to_disk import sample_to_disk as sample_to_disk
 

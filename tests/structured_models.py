@@ -60,12 +60,16 @@ def nearest_in_a_plane():
     pm.StudentT("y", nu=4, mu=scene.nearest(points, by="site").level, sigma=2, observed=2 * points[:, 0] - 1)
 
 
+def tiled():
+    points = np.random.default_rng(0).uniform(0, 1, (len(Y), 2))
+    marks = {"level": pm.Uniform.dist(-1, 2), "site": pm.Uniform.dist(0, 1, shape=2)}
+    scene = pj.Scene("s", pm.Categorical.dist(AT_LEAST_ONE), marks)
+    pm.Normal("y", scene.nearest(points, by="site").level, 1.3, observed=3 * points[:, 0] - 1)
+
+
 def mixture():
     x = np.array([-1.5, -1.2, 0.1, 1.4, 1.7])
     marks = {"weight": pm.Exponential.dist(1), "mean": pm.Normal.dist(0, 1.5), "spread": pm.Gamma.dist(6, 6)}
     scene = pj.Scene("s", pm.Categorical.dist(AT_LEAST_ONE), marks)
     density = scene.sum(lambda weight, mean, spread: weight / spread * pt.exp(-0.5 * ((x - mean) / spread) ** 2))
     pm.Potential("x", pt.log(density / scene.sum(lambda weight: weight)).sum())
-
-
-ALL = (waves, selected, stepped, stepped_counts, nearest_on_a_line, nearest_in_a_plane, mixture)

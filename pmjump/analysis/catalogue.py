@@ -1,6 +1,7 @@
 """From draws of a scene to a list of objects, each with its probability of existing."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -73,7 +74,7 @@ def catalogue(
 
     `probability` is the share of draws that hold the object. Each mark has its median in those draws, and an
     equal-tailed interval from `_low` to `_high`. An angle's interval may run past the end of its range. Up to 2,000
-    evenly spaced draws are used.
+    evenly spaced draws are used. For a batch, a first column names each object's scene.
 
     Parameters
     ----------
@@ -93,6 +94,11 @@ def catalogue(
         raise ValueError(
             f"The posterior holds the marks {list(draws.marks)} of {draws.name!r}; by= must be among them."
         )
+    table = draws.tabulate(partial(_catalogue, wanted=wanted, ci_prob=ci_prob, least_probability=least_probability))
+    return table.reset_index(0).reset_index(drop=True) if draws.batch_axis else table
+
+
+def _catalogue(draws: SceneDraws, wanted: list[str], ci_prob: float, least_probability: float) -> pd.DataFrame:
     stride = -(-draws.count.size // _MOST_DRAWS)
     entries = {name: values.reshape(-1, values.shape[2])[::stride] for name, values in draws.entries().items()}
     present = ~np.isnan(next(iter(entries.values())))

@@ -1,6 +1,7 @@
 """What the draws say about the number of objects, and whether to believe them."""
 
 import warnings
+from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 import arviz as az
@@ -33,9 +34,13 @@ def standard_error(series: NDArray) -> float:
 def count_probabilities(idata: xr.DataTree, scene: SceneName = None, *, group: str = "posterior") -> pd.DataFrame:
     """p(k) and its Monte Carlo standard error, for each count from the least drawn to the greatest.
 
-    `scene` is the scene or its name, and may be left out if there is only one.
+    `scene` is the scene or its name, and may be left out if there is only one. A batch has rows for each scene.
     """
-    counts = SceneDraws.read(idata, scene, group).count.to_numpy()
+    return SceneDraws.read(idata, scene, group).tabulate(_count_probabilities)
+
+
+def _count_probabilities(draws: SceneDraws) -> pd.DataFrame:
+    counts = draws.count.to_numpy()
     index = pd.RangeIndex(counts.min(), counts.max() + 1, name="count")
     rows = [(np.mean(counts == k), standard_error(counts == k)) for k in index]
     return pd.DataFrame(rows, index=index, columns=["probability", "mcse"])
@@ -43,6 +48,8 @@ def count_probabilities(idata: xr.DataTree, scene: SceneName = None, *, group: s
 
 def _odds(draws: SceneDraws, count: int, against: int, group: str) -> tuple[float, float]:
     """The odds, and the standard error of their logarithm."""
+    if draws.batch_axis:
+        raise ValueError(f"Choose one scene of the batch first, with idata.sel({draws.batch_axis}=...).")
     one, other = (draws.count.to_numpy() == k for k in (count, against))
     if missing := [k for k, hits in ((count, one), (against, other)) if not hits.any()]:
         raise ValueError(
@@ -87,9 +94,9 @@ def bayes_factor(
     return BayesFactor(float(odds / prior_odds), float(odds / prior_odds * np.hypot(error, prior_error)))
 
 
-def convergence(draws: SceneDraws) -> pd.DataFrame:
+def convergence(summaries: Mapping[Hashable, xr.DataArray]) -> pd.DataFrame:
     rows = {}
-    for name, series in draws.summaries().items():
+    for name, series in summaries.items():
         values = series.to_numpy().astype(float)
         # Chains that are each constant divide by zero, and rightly get an infinite R-hat.
         with np.errstate(all="ignore"):
@@ -100,7 +107,7 @@ def convergence(draws: SceneDraws) -> pd.DataFrame:
 
 
 def diagnose(idata: xr.DataTree, scene: SceneName = None) -> pd.DataFrame:
-    """ESS and R-hat of the count and of summaries that ignore slot order.
+    """ESS and R-hat of the count and of summaries that ignore slot order; for a batch, pooled, and of each count.
 
     Warns of each chain whose count is stuck, and of chains that disagree. ``attrs["stuck_chains"]`` lists the
     former. A count that never changes is taken as certain, not stuck, only if several chains agree on it.
@@ -108,8 +115,12 @@ def diagnose(idata: xr.DataTree, scene: SceneName = None) -> pd.DataFrame:
     ``attrs["round_trips"]`` counts, for each chain that tempers, the states that came back from its hottest rung. Too
     few are warned of.
     """
-    draws = SceneDraws.read(idata, scene)
-    table = convergence(draws)
+    whole = SceneDraws.read(idata, scene)
+    draws = whole.pooled()
+    series = dict(draws.summaries().items())
+    if whole.batch_axis:
+        series |= {f"count[{label}]": one.count for label, one in whole.each().items()}
+    table = convergence(series)
     counts = draws.count.to_numpy()
     changes = np.count_nonzero(np.diff(counts), axis=1)
     disagree = np.ptp(np.median(counts, axis=1)) > 0 or changes.mean() >= _MANY_CHANGES or len(counts) == 1

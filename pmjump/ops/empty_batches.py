@@ -7,6 +7,7 @@ from pytensor.graph import Apply, FunctionGraph
 from pytensor.graph.basic import Variable
 from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import CAReduce
 
 ALLOW_EMPTY_BATCHES = "pmjump_allow_empty_batches"
 
@@ -39,4 +40,10 @@ def _allow_empty(fgraph: FunctionGraph, node: Apply) -> list[Variable] | None:
     return _MaybeEmpty(op.core_op, signature=op.signature, gufunc_spec=op.gufunc_spec).make_node(*node.inputs).outputs
 
 
-optdb.register(ALLOW_EMPTY_BATCHES, dfs_rewriter(_allow_empty), position=200)
+@node_rewriter([CAReduce])
+def _skip_reduction_of_a_scalar(fgraph: FunctionGraph, node: Apply) -> list[Variable] | None:
+    """PyMC's CAR has one along an axis, which only compiled code allows."""
+    return [node.inputs[0].astype(node.out.dtype)] if node.inputs[0].ndim == 0 and node.op.axis else None
+
+
+optdb.register(ALLOW_EMPTY_BATCHES, dfs_rewriter(_allow_empty, _skip_reduction_of_a_scalar), position=200)

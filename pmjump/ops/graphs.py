@@ -17,10 +17,11 @@ from pytensor.tensor.type import TensorType
 
 from pmjump.ops.empty_batches import ALLOW_EMPTY_BATCHES
 
+DROP_ANNOTATIONS = "pmjump_drop_annotations"
 # For graphs that run once or on whole batches, where compiling costs more than it saves.
 INTERPRETED = Mode(
     VMLinker(use_cloop=False, c_thunks=False),
-    RewriteDatabaseQuery(include=["inline_ofg_expansion", "py_only", ALLOW_EMPTY_BATCHES]),
+    RewriteDatabaseQuery(include=["inline_ofg_expansion", "py_only", ALLOW_EMPTY_BATCHES, DROP_ANNOTATIONS]),
 )
 _LARGEST_LITERAL = 4
 

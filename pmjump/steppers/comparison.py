@@ -61,6 +61,8 @@ def compare_samplers(
     chosen = [rv for rv in scenes if scene is None or rv.name == getattr(scene, "name", scene)]
     if len(chosen) != 1 or tune < 1:
         raise ValueError(f"Pass scene= one of the model's scenes, {[rv.name for rv in scenes]}, and a positive tune.")
+    if chosen[0].count.ndim:
+        raise ValueError("compare_samplers needs a scene on its own, not a batch.")
     options |= {"tune": tune, "chains": chains, "random_seed": random_seed}
     plain = {"diffusion": "random_walk", "births": "prior", "rungs": 1, "split_merge": False}
     runs = {
@@ -82,7 +84,7 @@ def compare_samplers(
 
 
 def _row(idata: xr.DataTree, seconds: float, scene: SceneVariable, first: pd.DataFrame) -> dict[str, float]:
-    summary = convergence(SceneDraws.read(idata, scene))
+    summary = convergence(SceneDraws.read(idata, scene).summaries())
     own, first = count_probabilities(idata, scene).align(first, fill_value=0.0)
     gaps = abs(own["probability"] - first["probability"])
     errors = np.hypot(own["mcse"], first["mcse"])

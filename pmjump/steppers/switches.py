@@ -7,7 +7,6 @@ from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
-from pmjump.distributions.scene.capacity import count_log_probabilities
 from pmjump.distributions.scene.layout import HEADER_SIZE
 from pmjump.distributions.scene.scene import SceneVariable
 from pmjump.ops.graphs import substitute
@@ -52,8 +51,8 @@ def switched_model(model: pm.Model, scene: SceneVariable, slots: int) -> tuple[p
         count = pm.Deterministic(f"{name}_count", on.sum())
         arrangements = pt.gammaln(slots + 1.0) - pt.gammaln(count + 1.0) - pt.gammaln(slots - count + 1.0)
         others = [variable for variable in (*model.basic_RVs, *model.potentials) if variable is not scene]
-        density = count_log_probabilities(prior.count, count, of_count) - arrangements
-        density += prior.log_interaction(prior.layout.objects(value), parameters) + (
+        density = prior.log_count_prior(count, of_count) - arrangements
+        density += prior.log_joint_terms(prior.layout.objects(value), parameters) + (
             model.logp(others) if others else 0
         )
         pm.Potential("density", substitute([density], free | {model.rvs_to_values[scene]: value})[0])

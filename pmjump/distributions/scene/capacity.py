@@ -47,13 +47,14 @@ def count_range(count: Formula, outside: Sequence[Variable]) -> tuple[int, int]:
     counts = pt.lvector("counts")
     table = InterpretedFunction([counts, *count.captured], [count_log_probabilities(count, counts, count.captured)])
     for limit in (1000, LARGEST_CAPACITY):
-        log_probabilities = table(np.random.default_rng(0), np.arange(2 * limit), *parameters)[0]
+        # A column for each scene of a batch.
+        log_probabilities = table(np.random.default_rng(0), np.arange(2 * limit), *parameters)[0].reshape(2 * limit, -1)
         probabilities = np.exp(log_probabilities[: limit + 1])
-        if probabilities.sum() > 1 - 1e-7:
-            expected = np.flatnonzero(np.cumsum(probabilities[::-1])[::-1] > _TAIL)[-1]
-            return max(1, int(expected)), max(1, int(np.flatnonzero(log_probabilities > -np.inf)[-1]))
+        if (mass := probabilities.sum(axis=0).min()) > 1 - 1e-7:
+            expected = np.flatnonzero(np.cumsum(probabilities[::-1], axis=0).max(axis=1)[::-1] > _TAIL)[-1]
+            return max(1, int(expected)), max(1, int(np.flatnonzero(log_probabilities.max(axis=1) > -np.inf)[-1]))
     raise ValueError(
-        f"The count prior puts only {probabilities.sum():.3g} of its mass on 0 to {LARGEST_CAPACITY:,} objects. "
+        f"The count prior puts only {mass:.3g} of its mass on 0 to {LARGEST_CAPACITY:,} objects. "
         "Check that it cannot be negative, and give max_count if its tail is long."
     )
 
@@ -65,4 +66,4 @@ def _most_generous_parameters(count: Formula, outside: Sequence[Variable]) -> li
         draws = [sampler(rng) for _ in range(_HYPERPRIOR_DRAWS)]
     except NotImplementedError:
         raise ValueError("The count prior depends on a variable that cannot be drawn. Give max_count.") from None
-    return max(draws, key=lambda draw: draw[0])[1:]
+    return max(draws, key=lambda draw: draw[0].max())[1:]

@@ -28,19 +28,33 @@ def _require_whole_count(value: NDArray) -> NDArray:
     return np.zeros(())
 
 
-class RequireJumps(IndexOp):
-    """Zero, as a term of a scene's log density, from its value.
+@kernel
+def _zero(value: NDArray) -> NDArray:
+    return np.zeros(())
 
-    It refuses to compile for PyMC's own steps and optimisers. Any other method is stopped as soon as it moves the count
-    in the value's header off a whole number.
-    """
 
-    run = _require_whole_count
+class NotMovedByPyMC(IndexOp):
+    """Zero, as a term of a log density. It refuses to compile for PyMC's own steps, if they are to move its input."""
+
+    __props__ = ("refusal",)
+    run = _zero
     input_dtypes = ("float64",)
+
+    def __init__(self, refusal: str) -> None:
+        self.refusal = refusal
 
     def output_types(self, *inputs: TensorVariable) -> list[pt.TensorType]:
         return [pt.dscalar]
 
     def prepare_node(self, node: Apply, *storage: object, **options: object) -> None:
         if any(variable.name == _MOVED_BY_PYMC for variable in ancestors(node.inputs)):
-            raise ValueError(_REFUSAL)
+            raise ValueError(self.refusal)
+
+
+class RequireJumps(NotMovedByPyMC):
+    """Of a scene's value. Any other method is stopped once it moves the header's count off a whole number."""
+
+    run = _require_whole_count
+
+    def __init__(self) -> None:
+        super().__init__(_REFUSAL)

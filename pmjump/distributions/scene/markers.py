@@ -4,7 +4,7 @@ A marker is the identity on a complete graph of its result, so a model is correc
 method knowing of it. It also records the formula for one object or pair, which is what makes moves local.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.replace import _vectorize_node
 from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 
-from pmjump.ops.graphs import Annotation, Formula
+from pmjump.ops.graphs import DROP_ANNOTATIONS, Annotation, Formula
 
 _OBJECTS = 1
 
@@ -30,11 +30,21 @@ class ObjectSum:
     """A sum over objects.
 
     `formula` maps an object's marks, then one point on each of `axes` coordinates, to its term and then
-    the low and high ends of its window on each axis.
+    the low and high ends of its window on each axis. A black box is first called on the marks in `example`.
     """
 
     formula: Formula
     axes: int
+    example: NDArray | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class BatchSum:
+    """For each of `size` scenes, a sum without a window over the objects whose first mark names it."""
+
+    formula: Formula
+    size: int
+    example: NDArray | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -59,7 +69,7 @@ class Marker(Annotation):
     __props__ = ("meaning",)
     view_map: ClassVar = {0: [0]}
 
-    def __init__(self, meaning: Count | ObjectSum | PairSum) -> None:
+    def __init__(self, meaning: Count | ObjectSum | BatchSum | PairSum) -> None:
         self.meaning = meaning
 
     @staticmethod
@@ -100,4 +110,6 @@ def _remove(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
     return [node.inputs[0]]
 
 
-optdb.register("pmjump_remove_markers", dfs_rewriter(_remove), "fast_run", "fast_compile", position=-0.5)
+optdb.register(
+    "pmjump_remove_markers", dfs_rewriter(_remove), "fast_run", "fast_compile", DROP_ANNOTATIONS, position=-0.5
+)

@@ -20,6 +20,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.graph.utils import MissingInputError
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.type import TensorType
+from scipy.special import softmax
 
 from pmjump.distributions.scene.interpreted import InterpretedFunction
 from pmjump.distributions.scene.layout import Layout
@@ -101,8 +102,9 @@ class Marks:
     formula: Formula
 
     @classmethod
-    def trace(cls, marks: Mapping[str, GivenPrior]) -> tuple["Marks", list[Variable]]:
-        """Return the marks, and the outside variables that they depend on."""
+    def trace(cls, marks: Mapping[str, GivenPrior], count: Variable | None = None) -> tuple["Marks", list[Variable]]:
+        """Return the marks, and the outside variables that they depend on, of which `count` may be one."""
+        offered = {} if count is None else {"count": count}
         layout = Layout(())
         values: dict[str, Variable] = {}
         earlier: dict[Variable, Variable] = {}
@@ -111,7 +113,7 @@ class Marks:
             role = f"The distribution of mark {name!r}"
             if not (isinstance(name, str) and name.isidentifier()):
                 raise ValueError(f"A mark's name must be a Python identifier, and {name!r} is not.")
-            original = call_by_name(given, values, role) if callable(given) else given
+            original = call_by_name(given, values | offered, role) if callable(given) else given
             require_distribution(original, role)
             # One distribution object may serve two marks; each then needs a generator of its own.
             distribution = _with_own_generators(original, earlier)
@@ -120,7 +122,8 @@ class Marks:
             values[name] = pt.tensor(name, dtype=original.dtype, shape=shape)
             earlier[original] = values[name]
             distributions.append(distribution)
-        formula, outside = Formula.enclose(list(values.values()), distributions, outside_variables(distributions))
+        outside = [*outside_variables(distributions), *({count} & set(ancestors(distributions)))]
+        formula, outside = Formula.enclose(list(values.values()), distributions, outside)
         return cls(layout, formula), outside
 
     def priors(self, outside: Sequence[Variable]) -> MarkPriors:
@@ -159,6 +162,10 @@ class Marks:
                 except ValueError as error:
                     reason = str(error).splitlines()[0]
                     raise ValueError(f"The prior of mark {column.name!r} has invalid parameters: {reason}") from error
+                except NotImplementedError as error:
+                    raise ValueError(
+                        f"Mark {column.name!r} has a prior that births cannot be drawn from. Give it a proper one."
+                    ) from error
             drawn[column.name] = np.reshape(values, (size, *column.shape)).astype(column.dtype)
         return drawn
 
@@ -188,6 +195,8 @@ def _mark_sampler(distribution: Variable, earlier: Sequence[Variable], captured:
     size = pt.lscalar("size")
     batches = [pt.tensor(dtype=value.dtype, shape=(None, *value.type.shape)) for value in earlier]
     batched = None
+    if isinstance(distribution.owner.op, pm.Dirichlet):
+        return _dirichlet_sampler(distribution, earlier, batches, captured)
     if distribution not in dependents([distribution], earlier):
         # Some, such as LKJCorr, cannot take a symbolic size.
         with suppress(MissingInputError):
@@ -200,3 +209,21 @@ def _mark_sampler(distribution: Variable, earlier: Sequence[Variable], captured:
         return lambda rng, count, drawn, outside: [one(rng, *(x[n] for x in drawn), *outside)[0] for n in range(count)]
     many = InterpretedFunction([size, *batches, *captured], [batched])
     return lambda rng, count, drawn, outside: many(rng, count, *drawn, *outside)[0]
+
+
+def _dirichlet_sampler(
+    distribution: Variable, earlier: Sequence[Variable], batches: Sequence[Variable], captured: Sequence[Variable]
+) -> _DrawMark:
+    """By logarithms. With small concentrations, NumPy rounds shares below 1e-16 to 0, where no birth can start."""
+    [concentrations] = distribution.owner.op.dist_params(distribution.owner)
+    batched = vectorize_graph(concentrations, dict(zip(earlier, batches, strict=True))) if earlier else concentrations
+    read = InterpretedFunction([*batches, *captured], [batched])
+    shape = static_shape(distribution, "Dirichlet")
+
+    def draw(rng: np.random.Generator, count: int, drawn: Sequence[NDArray], outside: Sequence[NDArray]) -> NDArray:
+        alphas = np.broadcast_to(read(None, *drawn, *outside)[0], (count, *shape))
+        if not (alphas > 0).all():
+            raise ValueError("concentrations must be positive")
+        return softmax(np.log(rng.gamma(alphas + 1)) - rng.standard_exponential(alphas.shape) / alphas, axis=-1)
+
+    return draw

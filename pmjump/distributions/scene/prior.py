@@ -12,11 +12,13 @@ from pymc.distributions.distribution import support_point
 from pytensor.graph.basic import Variable
 
 from pmjump.distributions.scene.capacity import SceneFullError, count_log_probabilities
+from pmjump.distributions.scene.distinct import Distinct
 from pmjump.distributions.scene.guard import RequireJumps
 from pmjump.distributions.scene.interpreted import InterpretedFunction
 from pmjump.distributions.scene.layout import HEADER_SIZE, LOG_DENSITY_ENTRY, UNCHOSEN, Layout
 from pmjump.distributions.scene.marks import Marks
 from pmjump.distributions.scene.sums import pair_total, sum_objects
+from pmjump.distributions.scene.weights import normalised
 from pmjump.ops.graphs import Formula
 
 _SWEEPS = 50
@@ -46,6 +48,10 @@ class ScenePrior:
     marks: Marks
     interaction: Formula | None
     capacity: int
+    distinct: Distinct | None = None
+    weights: str | None = None
+    # Among the marks' parameters, that of a reference count which stands for the scene's own.
+    count_position: int | None = None
 
     @property
     def layout(self) -> Layout:
@@ -61,51 +67,73 @@ class ScenePrior:
         second = first + len(self.marks.formula.captured)
         return Parameters(parameters[1:first], parameters[first:second], parameters[second:])
 
-    def log_interaction(self, objects: Variable, parameters: Sequence[Variable]) -> Variable:
-        if self.interaction is None:
-            return pt.zeros(())
-        return pair_total(self.layout, objects, self.interaction, self.divide(parameters).of_interaction)
+    @property
+    def pair_formulas(self) -> list[Formula]:
+        return [formula for formula in (self.interaction, self.distinct and self.distinct.exclusion) if formula]
+
+    def as_seen(self, objects: Variable) -> Variable:
+        """By the model and in results."""
+        return objects if self.weights is None else normalised(self.layout, objects, self.weights)
+
+    def log_count_prior(self, counts: Variable, of_count: Sequence[Variable]) -> Variable:
+        """And the part of the normaliser that depends on the count."""
+        log_probabilities = count_log_probabilities(self.count, counts, of_count)
+        return log_probabilities - self.distinct.log_chance(counts) if self.distinct else log_probabilities
+
+    def log_joint_terms(self, objects: Variable, parameters: Sequence[Variable]) -> Variable:
+        """What the density has besides the count's prior and independent objects."""
+        _, of_marks, of_interaction = self.divide(parameters)
+        terms = [pair_total(self.layout, objects, formula, of_interaction) for formula in self.pair_formulas]
+        if self.count_position is not None:
+            at_count = self._at_count(of_marks, pt.maximum(objects.shape[0], 1))
+            terms += [self._log_marks(objects, at_count), -self._log_marks(objects, of_marks)]
+        return pt.add(*terms) if terms else pt.zeros(())
+
+    def _at_count[T](self, of_marks: Sequence[T], count: T) -> list[T]:
+        return [count if position == self.count_position else one for position, one in enumerate(of_marks)]
+
+    def _log_marks(self, objects: Variable, of_marks: Sequence[Variable]) -> Variable:
+        return sum_objects(self.layout, objects, lambda **marks: self.marks.log_density(marks, of_marks))
 
     def log_density(self, value: Variable, parameters: Sequence[Variable]) -> Variable:
         of_count, of_marks, _ = self.divide(parameters)
         objects = self.layout.objects(pt.specify_shape(value, [None]))
         return (
-            count_log_probabilities(self.count, objects.shape[0], of_count)
-            + sum_objects(self.layout, objects, lambda **marks: self.marks.log_density(marks, of_marks))
-            + self.log_interaction(objects, parameters)
+            self.log_count_prior(objects.shape[0], of_count)
+            + self._log_marks(objects, of_marks)
+            + self.log_joint_terms(objects, parameters)
             + RequireJumps()(value)
         )
 
     def draw(self, rng: np.random.Generator, size: int, *parameters: NDArray) -> NDArray:
-        return np.stack([self._draw_one(rng, parameters) for _ in range(size)])
+        return np.stack([self.layout.pack(self._drawn_rows(rng, parameters), self.capacity) for _ in range(size)])
 
-    def _draw_one(self, rng: np.random.Generator, parameters: Sequence[NDArray]) -> NDArray:
-        of_count, of_marks, _ = self.divide(parameters)
-        count = self._counts(rng, of_count).drawn
+    def _drawn_rows(self, rng: np.random.Generator, parameters: Sequence[NDArray]) -> NDArray:
+        count = self._counts(rng, self.divide(parameters).of_count).drawn
         if count > self.capacity:
             raise SceneFullError(f"The prior drew {count} objects into {self.capacity} slots. Raise max_count.")
-        rows = self.marks.draw_rows(rng, count, of_marks)
-        if self.interaction is not None:
-            rows = self._equilibrate(rng, rows, parameters, _SWEEPS)
-        return self.layout.pack(rows, self.capacity)
+        return self._rows(rng, count, parameters, _SWEEPS)
 
     def typical(self, *parameters: NDArray) -> NDArray:
         """A scene with distinct objects and positive density, the same at every call."""
-        rng = np.random.default_rng(0)
-        of_count, of_marks, _ = self.divide(parameters)
-        count = min(self._counts(rng, of_count).typical, self.capacity)
-        rows = self.marks.draw_rows(rng, count, of_marks)
-        if self.interaction is not None:
-            rows = self._equilibrate(rng, rows, parameters, _SWEEPS // 10)
-        value = self.layout.pack(rows, self.capacity)
+        value = self.layout.pack(self._typical_rows(np.random.default_rng(0), parameters), self.capacity)
         value[LOG_DENSITY_ENTRY] = UNCHOSEN
         return value
 
+    def _typical_rows(self, rng: np.random.Generator, parameters: Sequence[NDArray]) -> NDArray:
+        count = min(self._counts(rng, self.divide(parameters).of_count).typical, self.capacity)
+        return self._rows(rng, count, parameters, _SWEEPS // 10)
+
     def occupied(self, rng: np.random.Generator, *parameters: NDArray) -> NDArray:
         """A scene of the likeliest count above 0, with objects drawn regardless of any interaction."""
-        of_count, of_marks, _ = self.divide(parameters)
-        count = 1 + int(np.argmax(self._counts(rng, of_count).log_probabilities[1:-1]))
-        return self.layout.pack(self.marks.draw_rows(rng, count, of_marks), self.capacity)
+        count = 1 + int(np.argmax(self._counts(rng, self.divide(parameters).of_count).log_probabilities[1:-1]))
+        return self.layout.pack(self._rows(rng, count, parameters, sweeps=0), self.capacity)
+
+    def _rows(self, rng: np.random.Generator, count: int, parameters: Sequence[NDArray], sweeps: int) -> NDArray:
+        of_marks = self._at_count(self.divide(parameters).of_marks, np.array(max(count, 1)))
+        given = self.distinct.draw(rng, count) if self.distinct else None
+        rows = self.layout.join(self.marks.draw(rng, count, of_marks, given))
+        return self._equilibrate(rng, rows, parameters, sweeps) if self.interaction and sweeps else rows
 
     def _counts(self, rng: np.random.Generator, of_count: Sequence[NDArray]) -> _Counts:
         drawn, typical, log_probabilities = self._count_sampler(rng, *of_count)

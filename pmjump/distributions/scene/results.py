@@ -1,15 +1,18 @@
-"""Leaving out of PyMC's results the slots that no draw uses."""
+"""Scenes in PyMC's results: without the slots that no draw uses, and with a batch's marks laid out by scene."""
 
 from collections.abc import Callable
 from functools import wraps
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import xarray as xr
 from pymc.backends.arviz import DataTreeConverter
 
+from pmjump.distributions.scene.batch import BatchPrior
 from pmjump.distributions.scene.layout import HEADER_SIZE, Layout
 from pmjump.distributions.scene.scene import SceneVariable, as_scene
+from pmjump.distributions.scene.sorted_marks import slots_of
 
 _GROUPS = ("posterior", "warmup_posterior", "prior", "posterior_predictive", "predictions")
 
@@ -22,6 +25,8 @@ def without_empty_slots(results: xr.DataTree, model: pm.Model) -> xr.DataTree:
         for scene in scenes:
             if scene.name in draws:
                 draws = _compacted(draws, scene.name, scene.layout)
+                if isinstance(scene.prior, BatchPrior):
+                    draws = draws.assign(_marks_by_scene(draws[scene.name], scene, model))
         used = dict[str, int]()
         for mark, axis in _slot_axes(model).items():
             if mark in draws:
@@ -39,7 +44,36 @@ def _scenes(model: pm.Model) -> list[SceneVariable]:
 def _slot_axes(model: pm.Model) -> dict[str, str]:
     """By the names under which marks are recorded."""
     marks = [f"{scene.name}_{mark}" for scene in _scenes(model) for mark in scene.layout.names]
-    return {mark: model.named_vars_to_dims[mark][0] for mark in marks if mark in model.named_vars_to_dims}
+    marks += [one.name for one in model.deterministics if one.ndim and slots_of(one)]
+    return {
+        mark: model.named_vars_to_dims.get(mark, [f"{mark}_dim_0"])[0] for mark in marks if mark in model.named_vars
+    }
+
+
+def _marks_by_scene(values: xr.DataArray, scene: SceneVariable, model: pm.Model) -> dict[str, xr.DataArray]:
+    """Each mark of a batch, with axes for its scenes and their slots."""
+    layout = scene.layout
+    [size] = scene.count.type.shape
+    [axis] = model.named_vars_to_dims[f"{scene.name}_count"]
+    rows = values.to_numpy()[..., HEADER_SIZE:].reshape(-1, layout.width)
+    held = np.flatnonzero(~np.isnan(rows[:, 0]))
+    draw = held // ((values.shape[-1] - HEADER_SIZE) // layout.width)
+    owner = draw * size + rows[held, 0].astype(int)
+    slot = pd.Series(owner).groupby(owner).cumcount().to_numpy()
+    slots = slot.max(initial=0) + 1
+    marks = {}
+    for column in layout.columns[1:]:
+        padded = np.full((values[..., 0].size * size, slots, *column.shape), np.nan)
+        padded[owner, slot] = column.entries(rows[held])
+        own = getattr(scene.tag, "mark_axes", {}).get(column.name)
+        own = own or [f"{scene.name}_{column.name}_dim_{number}" for number in range(len(column.shape))]
+        coords = {name: np.array(model.coords[name]) for name in (axis, *own) if model.coords.get(name) is not None}
+        marks[f"{scene.name}_{column.name}"] = xr.DataArray(
+            padded.reshape(*values.shape[:-1], -1, slots, *column.shape),
+            dims=(*values.dims[:-1], axis, f"{scene.name}_slot", *own),
+            coords=coords | {f"{scene.name}_slot": np.arange(slots)},
+        )
+    return marks
 
 
 def _compacted(draws: xr.Dataset, name: str, layout: Layout) -> xr.Dataset:

@@ -14,19 +14,21 @@ from pymc.logprob.abstract import _logprob
 from pymc.printing import str_for_dist
 from pytensor.graph import Apply, Op
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorLike
 from pytensor.tensor.variable import TensorVariable
 
-from pmjump.distributions.scene.capacity import choose_capacity
+from pmjump.distributions.scene.batch import BatchPrior, sum_in_rows, sum_within
+from pmjump.distributions.scene.building import batch_prior, single_prior
+from pmjump.distributions.scene.interpreted import InterpretedFunction
 from pmjump.distributions.scene.layout import Layout, Marked
-from pmjump.distributions.scene.marks import GivenPrior, Marks, outside_variables, require_distribution
-from pmjump.distributions.scene.normaliser import asking_model, refuse_free_pair_potentials, refuse_free_parameters
+from pmjump.distributions.scene.marks import GivenPrior
+from pmjump.distributions.scene.normaliser import asking_model, refuse_free_pair_potentials, unnormalised_guard
 from pmjump.distributions.scene.prior import ScenePrior
 from pmjump.distributions.scene.python_rv import PythonRV
-from pmjump.distributions.scene.sums import Summand, Window, count_objects, pair_formula, sum_objects, sum_pairs
-from pmjump.ops.graphs import Formula
-from pmjump.ops.objects import PaddedRows, SortingOrder
+from pmjump.distributions.scene.recording import MarkAxes, record
+from pmjump.distributions.scene.sorted_marks import SceneOrder
+from pmjump.distributions.scene.sums import Summand, Window, count_objects, sum_objects, sum_pairs
+from pmjump.distributions.scene.weights import sum_with_weights
 
 
 class SceneRV(PythonRV):
@@ -65,13 +67,14 @@ class SceneVariable(TensorVariable):
 
     @property
     def count(self) -> Variable:
-        """The number of objects."""
-        return count_objects(self.layout.objects(self))
+        """The number of objects, in each scene of a batch."""
+        objects = self.layout.objects(self)
+        return self.prior.counts(objects) if isinstance(self.prior, BatchPrior) else count_objects(objects)
 
     @property
     def marks(self) -> Marked:
         """Each mark as a tensor with one row an object, in an order that the model must not depend on."""
-        return self.layout.split(self.layout.objects(self))
+        return self.layout.split(self.prior.as_seen(self.layout.objects(self)))
 
     def pack(self, **marks: ArrayLike) -> NDArray:
         """The scene's value with these objects, for `initvals` or a logp. Each mark has one row an object."""
@@ -82,13 +85,16 @@ class SceneVariable(TensorVariable):
         return self.layout.split(self.layout.unpack(np.asarray(value)))
 
     def sorted(self, by: str) -> Marked:
-        """Each mark as a tensor with one row an object, in increasing order of the scalar mark `by`."""
-        objects = self.layout.objects(self)
-        marks = self.layout.split(objects)
+        """Each mark as a tensor with one row an object, in increasing order of the scalar mark `by`.
+
+        A `pm.Deterministic` of one of them records it in that order, padded with NaN, or -1 if it is whole-numbered.
+        """
+        self._require_single("sorted")
+        marks = self.marks
         key = getattr(marks, by)
         if key.ndim != 1:
             raise ValueError(f"Mark {by!r} is not a scalar, so objects cannot be sorted by it.")
-        order = SortingOrder()(key)
+        order = SceneOrder(self.prior.capacity)(key)
         return Marked({name: mark[order] for name, mark in marks.items()})
 
     def nearest(self, points: TensorLike, by: str) -> Marked:
@@ -96,14 +102,21 @@ class SceneVariable(TensorVariable):
 
         The mark `by` is a number and `points` a vector, or it is a vector and `points` has one such row each.
         """
+        self._require_single("nearest")
         marks = self.marks
         places = getattr(marks, by)
         points = pt.as_tensor(points)
         if not 1 <= points.ndim == places.ndim <= 2:
             wanted = "a vector of points" if places.ndim == 1 else "a matrix with one row a point"
             raise ValueError(f"Mark {by!r} has shape {places.type.shape[1:]}, so nearest needs {wanted}.")
-        gaps = points[:, None] - places
-        index = pt.argmin(abs(gaps) if places.ndim == 1 else pt.sqr(gaps).sum(axis=-1), axis=1)
+        if places.ndim == 1:
+            distances = abs(points[:, None] - places)
+        else:
+            # Axis by axis, which compiles to one pass over the points.
+            points = pt.specify_shape(points, (None, places.type.shape[1]))
+            axes = range(places.type.shape[1])
+            distances = pt.add(*(pt.sqr(points[:, axis][:, None] - places[:, axis]) for axis in axes))
+        index = pt.argmin(distances, axis=1)
         return Marked({name: mark[index] for name, mark in marks.items()})
 
     def step_function(self, points: TensorLike, *, at: str, value: str, first: TensorLike) -> Variable:
@@ -118,8 +131,9 @@ class SceneVariable(TensorVariable):
         *,
         over: Mapping[str, TensorLike] | None = None,
         window: Window | None = None,
+        within: TensorLike | None = None,
     ) -> Variable:
-        """Sum `function` over the objects.
+        """Sum `function` over the objects. A batch gives a first axis of scenes.
 
         Parameters
         ----------
@@ -129,17 +143,43 @@ class SceneVariable(TensorVariable):
             One vector of coordinates for a signal, two (rows, then columns) for an image, or three for a volume.
         window
             Receives marks by name, and returns ``(low, high)``, or one such pair an axis. The object adds
-            nothing outside, by definition, and a move then costs only what is inside. Coordinates must
-            be in increasing order.
+            nothing outside, by definition, and a move then costs only what is inside. A likelihood's
+            coordinates must be in increasing order.
+        within
+            For a batch whose data differ in length: the number of each point's scene, in increasing order. The result,
+            and each coordinate in `over`, is then as long as this.
         """
-        return sum_objects(self.layout, self.layout.objects(self), function, over, window)
+        prior = self.prior
+        objects = self.layout.objects(self)
+        if isinstance(prior, BatchPrior):
+            if within is not None:
+                return sum_within(prior, objects, function, over or {}, window, within)
+            return sum_in_rows(prior, objects, function, over or {}, window, self._example)
+        if within is not None:
+            raise ValueError("within= is for a batch of scenes. Give pj.Scene dims= or shape=.")
+        add_up = partial(sum_objects, self.layout, objects, over=over, window=window, example=self._example)
+        if prior.weights is None:
+            return add_up(function)
+        return sum_with_weights(self.layout, objects, prior.weights, function, add_up)
+
+    def _example(self) -> NDArray:
+        rng = np.random.default_rng(0)
+        of_marks = self.prior.divide(self.parameters).of_marks
+        return self.prior.marks.draw_rows(rng, 1, InterpretedFunction([], of_marks)(rng) if of_marks else [])[0]
+
+    def _require_single(self, method: str) -> None:
+        if isinstance(self.prior, BatchPrior):
+            raise ValueError(
+                f"A batch of scenes has no .{method}. Use .sum, .count or .marks, or one pj.Scene for each."
+            )
 
     def sum_pairs(self, function: Summand, *, window: Window | None = None) -> Variable:
         """Sum the symmetric ``function(a, b)`` over unordered pairs of objects, whose marks are ``a.name``.
 
         With a `window`, as in `sum`, only pairs whose windows meet count.
         """
-        return sum_pairs(self.layout, self.layout.objects(self), function, window)
+        self._require_single("sum_pairs")
+        return sum_pairs(self.layout, self.prior.as_seen(self.layout.objects(self)), function, window)
 
 
 class Scene(Distribution):
@@ -147,7 +187,7 @@ class Scene(Distribution):
 
     The density of a list of :math:`k` objects is :math:`p(k) \prod_i f(x_i)`, with respect to the marks'
     own measures, and is normalised. An `interaction` multiplies it by :math:`\prod_{i<j} e^{g(x_i, x_j)}`,
-    which leaves it unnormalised, so that nothing in that prior may then be a free variable.
+    which leaves it unnormalised, so that only `Exchange` can move a free variable in that prior.
 
     The posterior holds ``NAME_count`` and, for each mark, ``NAME_MARK`` with NaN where there is no object.
 
@@ -159,16 +199,25 @@ class Scene(Distribution):
         A distribution on the integers from 0, made with ``.dist()``.
     marks
         For each name, a proper distribution made with ``.dist()``, or a function that receives earlier
-        marks by name and returns one.
+        marks by name and returns one. It may also ask for ``count``, or in a batch for its scene's number, by the
+        name in `dims` or else as ``scene``.
     interaction
         ``g(a, b)``, the symmetric log interaction of two objects; ``-inf`` forbids the pair.
     interaction_window
         As `window` in `sum_pairs`: only objects whose windows meet interact.
+    distinct
+        A `pm.DiscreteUniform` mark that no two objects share. The prior stays normalised.
+    weights
+        A positive mark that the model and the results see divided by its sum. ``pm.Gamma.dist(a, 1)`` gives
+        Dirichlet weights of concentration ``a``.
     max_count
         The number of slots. By default, what the count prior needs and ample room for data that overrule it. It is
         storage, not modelling: a chain that needs more after tuning stops with `SceneFullError`.
     dims
-        For a mark with axes of its own, their names among the model's coordinates.
+        The name of one of the model's coordinates, for a batch with a scene for each entry. Or, for each mark with axes
+        of its own, their names; a batch's axis then goes under ``"count"``.
+    shape
+        The number of scenes in a batch.
     observed
         For each mark, an array with one row an object.
 
@@ -188,11 +237,17 @@ class Scene(Distribution):
         count: Variable,
         marks: Mapping[str, GivenPrior],
         *,
-        dims: Mapping[str, str | Sequence[str]] | None = None,
+        dims: str | Sequence[str] | MarkAxes | None = None,
+        shape: int | Sequence[int] | None = None,
         observed: Mapping[str, ArrayLike] | None = None,
         **kwargs: Any,
     ) -> Variable:
         model = pm.modelcontext(None)
+        axes = dict(dims or {}) if dims is None or isinstance(dims, Mapping) else {"count": dims}
+        if "count" in axes or shape is not None:
+            axis, kwargs["shape"] = _batch_axis(model, name, axes.get("count"), shape)
+            kwargs["scene_mark"] = axis if "count" in axes and axis.isidentifier() else "scene"
+            axes["count"] = axis
         scene = cls.dist(count, marks, **kwargs)
         prior = scene.prior
         if observed is not None:
@@ -201,7 +256,7 @@ class Scene(Distribution):
             model.register_rv(scene, name)
         scene.str_repr = types.MethodType(str_for_dist, scene)
         scene._repr_latex_ = types.MethodType(partial(str_for_dist, formatting="latex"), scene)
-        _record(model, name, scene, dims or {})
+        record(model, name, scene, prior, axes)
         return scene
 
     @classmethod
@@ -212,28 +267,20 @@ class Scene(Distribution):
         *,
         interaction: Summand | None = None,
         interaction_window: Window | None = None,
+        distinct: str | None = None,
+        weights: str | None = None,
         max_count: int | None = None,
+        shape: int | None = None,
+        scene_mark: str = "scene",
     ) -> SceneVariable:
-        require_distribution(count, "count")
-        if count.ndim or count.dtype.startswith("float"):
-            raise ValueError("count must be a scalar distribution on the integers, such as pm.Poisson.dist(3).")
-        if not marks or {"count", "slot"} & marks.keys():
-            raise ValueError("A scene needs at least one mark, and none may be called 'count' or 'slot'.")
-        count_formula, of_count = Formula.enclose([], [count], outside_variables([count]))
-        mark_priors, of_marks = Marks.trace(marks)
-        _require_proper(mark_priors)
-        if not of_marks:
-            # Invalid parameters are met here, and not deep inside PyMC's search for a starting point.
-            mark_priors.draw(np.random.default_rng(0), 1, [])
-        pairs = None
-        of_pairs = list[Variable]()
-        if interaction is not None:
-            pairs, of_pairs = pair_formula(mark_priors.layout, interaction, interaction_window)
-            if (model := pm.Model.get_context(error_if_none=False)) is not None:
-                refuse_free_parameters([*of_count, *of_marks, *of_pairs], model)
-        capacity = choose_capacity(count_formula, of_count, max_count, mark_priors.layout.width)
-        prior = ScenePrior(count_formula, mark_priors, pairs, capacity)
-        scene = SceneRV.create(prior, [pt.constant(prior.capacity), *of_count, *of_marks, *of_pairs])
+        prior: ScenePrior
+        if shape is None:
+            prior, outside = single_prior(count, marks, interaction, interaction_window, distinct, weights, max_count)
+        elif interaction or distinct or weights:
+            raise ValueError("A batch of scenes takes none of interaction=, distinct= and weights=.")
+        else:
+            prior, outside = batch_prior(count, marks, shape, scene_mark, max_count)
+        scene = SceneRV.create(prior, [pt.constant(prior.capacity), *outside])
         scene.__class__ = SceneVariable
         about = f"{getattr(count.owner.op, '_print_name', ['any'])[0]} count; marks {', '.join(marks)}"
         about += f"; {prior.capacity} slots"
@@ -253,14 +300,21 @@ def free_scenes(model: pm.Model) -> list[SceneVariable]:
     return [scene for scene in map(as_scene, model.free_RVs) if scene is not None]
 
 
-def _require_proper(marks: Marks) -> None:
-    for name, distribution in zip(marks.layout.names, marks.formula.outputs, strict=True):
-        ops = (variable.owner_op for variable in ancestors([distribution]))
-        if any(isinstance(op, pm.Flat | pm.HalfFlat) for op in ops):
-            raise ValueError(
-                f"Mark {name!r} has an improper prior, under which the odds between counts are undefined. "
-                "Give it a proper one, such as a wide pm.Normal.dist or pm.Uniform.dist."
-            )
+def _batch_axis(
+    model: pm.Model, name: str, dims: str | Sequence[str] | None, shape: int | Sequence[int] | None
+) -> tuple[str, int]:
+    """Its name and length."""
+    axes = [f"{name}_scene"] if dims is None else [dims] if isinstance(dims, str) else list(dims)
+    known = [len(model.coords.get(axis) or ()) for axis in axes if model.coords.get(axis) is not None]
+    lengths = {*known, *([] if shape is None else np.ravel(shape).tolist())}
+    if len(axes) != 1 or len(lengths) != 1 or np.size(shape or 0) != 1:
+        raise ValueError(
+            "A batch of scenes has one axis. Give dims= a name among the model's coords, or shape= a number."
+        )
+    [length] = lengths
+    if not known:
+        model.add_coord(axes[0], range(length))
+    return axes[0], length
 
 
 def _packed(prior: ScenePrior, observed: Mapping[str, ArrayLike]) -> np.ndarray:
@@ -277,37 +331,17 @@ def _packed(prior: ScenePrior, observed: Mapping[str, ArrayLike]) -> np.ndarray:
     return layout.pack(layout.join(arrays), prior.capacity)
 
 
-def _record(model: pm.Model, name: str, scene: SceneVariable, dims: Mapping[str, str | Sequence[str]]) -> None:
-    """Add the count and the marks to what the posterior stores."""
-    prior = scene.prior
-    if not isinstance(dims, Mapping) or dims.keys() - set(prior.layout.names):
-        raise ValueError(f"dims must map marks among {prior.layout.names} to the names of their own axes.")
-    objects = prior.layout.objects(scene)
-    pm.Deterministic(f"{name}_count", count_objects(objects))
-    # Scenes of one capacity share the axis; another capacity needs an axis of its own.
-    taken = "slot" in model.dim_lengths and len(model.coords["slot"] or ()) != prior.capacity
-    slot = f"{model.name_for(name)}_slot" if taken else "slot"
-    model.add_coord(slot, range(prior.capacity))
-    slots = PaddedRows()(objects, prior.capacity)
-    for column in prior.layout.columns:
-        axes = dims.get(column.name, [f"{name}_{column.name}_dim_{axis}" for axis in range(len(column.shape))])
-        axes = [axes] if isinstance(axes, str) else list(axes)
-        if len(axes) != len(column.shape):
-            raise ValueError(f"Mark {column.name!r} has shape {column.shape}, which does not fit dims {axes}.")
-        for axis, length in zip(axes, column.shape, strict=True):
-            if axis not in model.coords:
-                model.add_coord(axis, range(length))
-        pm.Deterministic(f"{name}_{column.name}", column.entries(slots), dims=(slot, *axes))
-
-
 @_logprob.register(SceneRV)
 def _log_density(
     op: SceneRV, values: Sequence[Variable], rng: object, size: object, *parameters: Variable, **_: Any
 ) -> Variable:
+    density = op.distribution.log_density(values[0], parameters)
     if (model := asking_model()) is not None:
         for scene in (rv for rv in model.basic_RVs if rv.owner.op == op):
             refuse_free_pair_potentials(model, scene)
-    return op.distribution.log_density(values[0], parameters)
+            if op.distribution.interaction:
+                density += unnormalised_guard(model, scene, parameters)
+    return density
 
 
 class TypicalScene(Op):

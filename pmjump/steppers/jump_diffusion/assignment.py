@@ -1,6 +1,7 @@
 """Which ordinary variables `pm.sample` gives to the compiled loop, since NUTS would cost more than the scene."""
 
 import inspect
+from types import FrameType
 
 import pymc as pm
 from pymc.step_methods import STEP_METHODS
@@ -14,14 +15,17 @@ from pmjump.ops.graphs import evaluate
 _MOST_NUMBERS = 10
 
 
-def is_better_in_the_loop(rv: Variable) -> bool:
-    """PyMC shows a step method one variable and nothing else, so the rest is read from the call that is asking.
-
-    The user's own choice of steps, or options for one of PyMC's, leave the variables to PyMC.
-    """
+def assigning_frame() -> FrameType | None:
+    """PyMC shows a step method one variable and nothing else, so the rest is read from the call that is asking."""
     frame = inspect.currentframe()
     while frame is not None and frame.f_code.co_name != "assign_step_methods":
         frame = frame.f_back
+    return frame
+
+
+def is_better_in_the_loop(rv: Variable) -> bool:
+    """The user's own choice of steps, or options for one of PyMC's, leave the variables to PyMC."""
+    frame = assigning_frame()
     if frame is None or frame.f_back is None or frame.f_locals.get("step") is not None:
         return False
     model = frame.f_locals["model"]

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import softmax
+from scipy.special import gammaln, softmax
 
 from pmjump.distributions.scene.capacity import SceneFullError
 from pmjump.steppers.jump_diffusion.compile.program import Data, Program
@@ -69,7 +69,8 @@ class Block:
 
     def coordinates_of(self, rows: NDArray) -> NDArray:
         """Of those among these objects that have finite ones."""
-        coordinates = self.call("unconstrain", rows, rows, self.program.dimension)
+        excesses = np.random.default_rng(0).exponential(size=(len(rows), len(self.chain.scratch.excesses)))
+        coordinates = self.call("unconstrain", rows, excesses, self.program.dimension)
         return coordinates[np.isfinite(coordinates).all(axis=1)]
 
     def call(
@@ -90,10 +91,20 @@ class Block:
     def count_probabilities(self) -> NDArray:
         return softmax(self.log_count_weights())
 
-    def prior_count_probabilities(self) -> NDArray:
-        """Given that the other terms allow the count."""
-        of_prior, of_others = self._count_tables()
-        return softmax(np.where(of_others > -np.inf, of_prior, -np.inf))
+    def draw_scene(self) -> NDArray:
+        """The marks of independent objects, as many as the count's prior draws and the other terms allow."""
+        if (batch := self.program.batch) is None:
+            of_prior, of_others = self._count_tables()
+            probabilities = softmax(np.where(of_others > -np.inf, of_prior, -np.inf))
+            return self.draw_rows(int(self.rng.choice(len(probabilities), p=probabilities)))
+        start = self.program.constants_at + codes.COUNT_TABLES + 2 * (batch.capacity + 2)
+        counts = np.arange(batch.scene_capacity + 1)
+        tables = self.chain.target.dynamic[
+            start + self.chain.batch.table_stride * np.arange(batch.size)[:, None] + counts
+        ]
+        drawn = np.argmax(tables - gammaln(counts + 1) + self.rng.gumbel(size=tables.shape), axis=1)
+        scenes = np.repeat(np.arange(batch.size), drawn)[: batch.capacity]
+        return self.draw_rows(len(scenes), {batch.scene_mark: scenes})
 
     def _count_tables(self) -> NDArray:
         tables = self.chain.target.dynamic[self.program.constants_at + codes.COUNT_TABLES :]
@@ -139,8 +150,10 @@ class Block:
             return
         name = self.program.name
         if status == codes.FULL:
+            slots = f"{self.program.capacity} slots"
+            slots += f", or {batch.scene_capacity} in one scene" if (batch := self.program.batch) else ""
             raise SceneFullError(
-                f"Scene {name!r} needs more than its {self.program.capacity} slots, and its count prior allows more. "
+                f"Scene {name!r} needs more than its {slots}, and its count prior allows more. "
                 "Pass a larger max_count to pj.Scene."
             )
         if status == codes.OUTSIDE_PRIOR:

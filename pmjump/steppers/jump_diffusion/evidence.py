@@ -26,8 +26,9 @@ _MOST_RUNGS = 300
 # The scans after which a ladder is spaced again, and the fewest from which an error is estimated.
 _SPACING_SCANS = (16, 32, 64, 128)
 _FIRST_SCANS = 500
-# On a rung in one scan, as a share of a draw's.
+# Moves on a rung in one scan: as a share of a draw's, and at least for each object.
 _SHARE_OF_MOVES = 0.15
+_LEAST_SWEEPS = 8
 _ACCEPTED_SHORTFALL = 1.1
 
 
@@ -94,16 +95,16 @@ def _alone(scene: SceneVariable) -> pm.Model:
 
 
 def _prior_log_likelihoods(model: pm.Model, rng: np.random.Generator) -> NDArray:
-    """Of independent draws. As in the loop, an interaction is heated with the likelihood."""
+    """Of independent draws. As in the loop, a prior's joint terms are heated with the likelihood."""
     total = model.datalogp
     draws = {}
     for rv in model.free_RVs:
         value = model.rvs_to_values[rv]
         transform = model.rvs_to_transforms[rv]
         draws[value] = transform.forward(rv, *rv.owner.inputs) if transform else rv
-        if as_scene(rv) is not None and rv.prior.interaction:
-            total += rv.prior.log_interaction(rv.layout.objects(value), rv.parameters)
-            draws[value] = _with_prior(rv, replace(rv.prior, interaction=None))
+        if as_scene(rv) is not None and (rv.prior.interaction or rv.prior.count_position is not None):
+            total += rv.prior.log_joint_terms(rv.layout.objects(value), model.replace_rvs_by_values(rv.parameters))
+            draws[value] = _with_prior(rv, replace(rv.prior, interaction=None, count_position=None))
     draw = InterpretedFunction([], list(draws.values()))
     evaluate = InterpretedFunction(list(draws), [total])
     with np.errstate(all="ignore"):
@@ -153,10 +154,11 @@ class _Ladder:
         posterior = np.array(fits[_TUNING_DRAWS:])
         least_power = 1 / max(1.0, posterior.max() - typical)
         pace = sampler.warm_up.pace
-        pace.plan(_SHARE_OF_MOVES * pace.work_of_a_draw, copies=1)
-        self.moves = [
-            count * pace.turns if is_scene else count for count, is_scene in zip(pace.moves, pace.is_scene, strict=True)
-        ]
+        pace.plan(pace.work_of_a_draw, copies=1)
+        of_scenes = np.maximum(
+            _SHARE_OF_MOVES * pace.turns * np.array(pace.moves), _LEAST_SWEEPS * (pace.typical_counts + 3)
+        )
+        self.moves = np.where(pace.is_scene, of_scenes, pace.moves).astype(int).tolist()
         self.replicas.points[0] = sampler.vector
         least_power = start_ladder(self.replicas, float(posterior.std()), least_power, None, _MOST_RUNGS)
         for scans in _SPACING_SCANS:

@@ -58,9 +58,11 @@ def allocate(
             cache=np.zeros((ids, codes.MARKS + program.width + program.continuous)),
             windows=_box_index(ids, program.pair_window_axes),
         ),
+        batch=_batch(program),
         signal=_signal(data.signal_shape, program.signal, ids, unknowns),
         collapsed=_collapsed(program, ids, unknowns),
-        lookup=_lookup(data.signal_shape if program.signal.kind == codes.LOOKUP else (0,)),
+        lookup=_lookup(data.signal_shape if program.signal.kind in (codes.LOOKUP, codes.TILED) else (0,)),
+        tiles=_tiles(data.signal_shape, ids) if program.signal.kind == codes.TILED else state.Tiles(),
         cells=_cells(program, data),
         survey=state.Survey(extents=np.zeros(program.continuous)),
         proposal=state.Proposal(
@@ -121,6 +123,17 @@ def _storage(program: Program, point: NDArray) -> state.Storage:
         is_scene=program.is_scene,
         capacity=program.capacity,
         watched=watched[:WATCHED_MARKS],
+    )
+
+
+def _batch(program: Program) -> state.Batch:
+    if (prior := program.batch) is None:
+        return state.Batch()
+    return state.Batch(
+        counts=np.zeros(prior.size),
+        capacity=prior.scene_capacity,
+        table_stride=(prior.scene_capacity + 2) * prior.count.outputs[0].ndim,
+        changes=np.zeros(prior.size),
     )
 
 
@@ -198,7 +211,16 @@ def _lookup(shape: tuple[int, ...]) -> state.Lookup:
     )
 
 
+def _tiles(shape: tuple[int, ...], ids: int) -> state.Tiles:
+    return state.Tiles(
+        sums=np.zeros((ids, 3)), trial_sums=np.zeros((ids, 3)), changed=np.zeros(shape), touched=np.zeros(ids)
+    )
+
+
 def _cells(program: Program, data: Data) -> state.Cells:
+    if (signal := program.signal).kind == codes.TILED:
+        sums = np.zeros(codes.RUNNING_SUMS + 2 * prod(data.signal_shape))
+        return state.Cells(level_mark=signal.level_mark, level_prior=signal.level_prior, sums=sums)
     shape = program.cells
     ends = data.gap_ends
     if shape is None or ends is None:
@@ -290,6 +312,7 @@ def _scratch(program: Program, ids: int) -> state.Scratch:
     cut_size = split_merge.cut_size if split_merge else 0
     return state.Scratch(
         result=np.zeros(max(cut_size, 1 + ids * max(program.width, program.dimension))),
+        excesses=np.zeros(program.dimension if program.coordinates and program.coordinates.has_atoms else 0),
         all_marks=np.zeros((ids, program.width)),
         whitened=np.zeros(_GROUP * program.continuous),
         precision=np.zeros(program.continuous),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from pmjump.ops.black_boxes import forget_calls
 from pmjump.steppers.jump_diffusion.adapt.warm_up import WarmUp
 from pmjump.steppers.jump_diffusion.block import Block
 from pmjump.steppers.jump_diffusion.checks.numbers import require_numbers
@@ -44,6 +45,7 @@ class ChainSampler:
         anneals: bool = True,
     ) -> None:
         """A `sibling` is another chain on the same data, which lends what it has worked out from them."""
+        forget_calls()
         layout = programs[0].layout
         self.rng = rng
         self.vector = layout.join(point)

@@ -122,7 +122,7 @@ def _cell_odds(is_nearest: bool, settings: Settings) -> dict[int, float]:
 
 def _jump_odds(program: Program, settings: Settings) -> dict[int, float]:
     odds = {CUSTOM + direction: 1.0 for direction in range(len(program.proposals.directions))}
-    if program.dimension > program.continuous:
+    if program.dimension > program.continuous + bool(program.batch):
         odds[RETYPE] = 1
     if settings.births != "none":
         odds |= {BIRTH: 2, DEATH: 2}

@@ -35,6 +35,7 @@ from pmjump.steppers.jump_diffusion.compile.model import SceneModel, variables_p
 from pmjump.steppers.jump_diffusion.compile.point import Point, PointLayout
 from pmjump.steppers.jump_diffusion.compile.proposals import Proposals
 from pmjump.steppers.jump_diffusion.ensemble import Ensemble
+from pmjump.steppers.jump_diffusion.exchange.step import exchanged_variables
 from pmjump.steppers.jump_diffusion.sampler import STATISTICS, ChainSampler
 from pmjump.steppers.jump_diffusion.settings import Diffusion, Settings
 from pmjump.steppers.jump_diffusion.stored_state import carried_state, describe_step, is_current, widened
@@ -89,6 +90,11 @@ class CompiledStep(BlockedStep):
             raise ValueError(f"{discrete} are discrete and cannot diffuse. Leave them out; PyMC picks a step for them.")
         if (births or jumps) and len(scenes) != 1:
             raise ValueError("Births and jumps belong to one scene. Give each scene a JumpDiffusion of its own.")
+        if exchanged := [rv.name for rv in exchanged_variables(model) if model.rvs_to_values[rv] in ordinary]:
+            raise ValueError(
+                f"The objects interact, so their prior has an unknown normaliser that depends on {exchanged}. "
+                "Use pm.sample() and leave those variables to pj.Exchange."
+            )
         require_exact_density(model)
         for jump in jumps:
             if isinstance(jump, Jump):

@@ -115,7 +115,7 @@ REFUSED = {
     "order means nothing": lambda: pm.Potential("p", ((s := _scene()).marks.x * pt.arange(s.count)).sum()),
     "empty slots": lambda: (_scene(), pm.Potential("p", pt.nan_to_num(pm.modelcontext(None)["s_x"]).mean())),
     "unknown normaliser": lambda: _scene(
-        count=pm.Poisson.dist(pm.Exponential("rate", 1)), interaction=lambda a, b: -abs(a.x - b.x)
+        count=pm.Poisson.dist(1 + pm.Bernoulli("dense", 0.5)), interaction=lambda a, b: -abs(a.x - b.x)
     ),
     "symmetric": lambda: pm.Potential("p", _scene().sum_pairs(lambda a, b: -pt.exp(a.x - b.x))),
 }
@@ -130,9 +130,9 @@ def test_a_model_that_cannot_be_sampled_rightly_is_refused(reason):
 
 @pytest.mark.filterwarnings("ignore:No safe default transform")
 def test_a_mark_with_a_point_mass_is_refused_but_one_that_only_rounds_to_zero_is_not():
-    for mark in (pm.Censored.dist(pm.Normal.dist(), lower=0, upper=None), pm.HurdleGamma.dist(0.5, 2, 1)):
-        with pm.Model(), pytest.raises(ValueError, match="mass on the single value 0"):
-            pj.JumpDiffusion([pj.Scene("s", pm.Poisson.dist(3), {"x": mark})])
+    spike_and_slab = pm.Mixture.dist([0.5, 0.5], [pm.DiracDelta.dist(0.0), pm.Normal.dist()])
+    with pm.Model(), pytest.raises(ValueError, match="mass on the single value 0"):
+        pj.JumpDiffusion([pj.Scene("s", pm.Poisson.dist(3), {"x": spike_and_slab})])
     with pm.Model():
         scene = pj.Scene("s", pm.Poisson.dist(3), {"x": pm.Gamma.dist(0.003, 1)})
         assert pj.JumpDiffusion([scene], initial_point={"s": scene.pack(x=[1.0])}).programs

@@ -1,8 +1,10 @@
 """Results hold no slot that is always empty, and PyMC reads them back whatever slots they have."""
 
 import arviz as az
+import matplotlib
 import numpy as np
 import pymc as pm
+import pytensor
 import pytest
 from scipy import stats
 
@@ -58,3 +60,18 @@ def test_a_draw_starts_a_chain_once_it_is_packed(idata):
         with pytest.raises(ValueError, match=r"scene.pack\(\*\*scene.unpack"):
             pm.sample(1, tune=0, chains=1, initvals={"s": last}, **QUIET)
         pm.sample(1, tune=0, chains=1, initvals={"s": model["s"].pack(**model["s"].unpack(last))}, **QUIET)
+
+
+def test_sorted_marks_are_recorded_and_predictions_come_in_any_order():
+    matplotlib.use("agg")
+    points = pytensor.shared(np.array([7.0, 1, 4]))
+    with peaks() as model:
+        scene = model["s"]
+        pm.Deterministic("doubled", 2 * scene.sorted("centre").centre, dims="slot")
+        idata = pm.sample(40, tune=20, chains=1, **QUIET)
+        curve = scene.sum(models.bump, over={"t": points}, window=lambda centre: (centre - 20, centre + 20))
+        [line] = pj.plot_function(idata, curve, points.get_value()).get_target("scene", {}).lines
+    heights, centres = (idata.posterior[f"s_{name}"].values[0] for name in ("height", "centre"))
+    np.testing.assert_array_equal(idata.posterior["doubled"][0], 2 * np.sort(centres))
+    expected = np.nansum(heights[..., None] * np.exp(-0.5 * ([1, 4, 7] - centres[..., None]) ** 2), axis=1)
+    np.testing.assert_allclose(line.get_xydata().T, [[1, 4, 7], expected.mean(axis=0)])

@@ -12,7 +12,7 @@ from scipy.special import softmax
 import pmjump as pj
 from pmjump.steppers.jump_diffusion.compile.model import SceneModel
 from pmjump.steppers.jump_diffusion.compile.proposals import Proposals
-from pmjump.steppers.jump_diffusion.loop.codes import COLLAPSED, LOOKUP
+from pmjump.steppers.jump_diffusion.loop.codes import COLLAPSED, LOOKUP, TILED
 from tests import structured_models as structured
 from tests.exactness import LIMIT, worst_error
 from tests.models import SOME, T, Y, built
@@ -27,6 +27,7 @@ def structure_of(define):
     program = pj.JumpDiffusion(model=built(define)).programs[-1]
     found = {"cells": program.cells, "joined": program.signal.is_joined, "whole": "whole" in program.functions}
     found |= {"collapsed": program.signal.kind == COLLAPSED, "lookup": program.signal.kind == LOOKUP}
+    found["tiled"] = program.signal.kind == TILED
     return [name for name, is_found in found.items() if is_found]
 
 
@@ -90,6 +91,11 @@ class TestStepsOfAnyLikelihood(Structure):
 class TestNearestInAPlane(Structure):
     define, name = staticmethod(structured.nearest_in_a_plane), "lookup"
     moves: ClassVar = {"walk": [], "birth": [], "split": ["walk"]}
+
+
+class TestLevelsInAPlane(Structure):
+    define, name = staticmethod(structured.tiled), "tiled"
+    moves: ClassVar = {"walk": [], "relocation": [], "birth": [], "split": ["walk"]}
 
 
 class TestMixture(Structure):

@@ -22,7 +22,10 @@ _TRUSTED_CORRELATIONS = (0.05, 0.97)
 SEARCH_WORK = 7e5
 _TUNING_WORK = (1e5, 4e5)
 _FIRST_WORK_OF_A_MOVE = 2e3
+_WORK_OF_A_BLACK_BOX = 1e5
 _MOVES_PER_OBJECT = 8
+# They are cheap, and single changes on a line are slower than any summary shows.
+_MOVES_PER_CELL = 60
 _WORK_OF_CALLING_THE_LOOP = 5e3
 # A turn is this much longer than what it costs to take one.
 _TURN_OVER_OVERHEAD = 4
@@ -44,7 +47,9 @@ class Pace:
         self.settings = settings
         self.is_scene = np.array([block.program.is_scene for block in blocks])
         self.typical_counts = np.array([float(block.chain.scene.count) for block in blocks])
-        self.work_of_a_move = np.full(len(blocks), _FIRST_WORK_OF_A_MOVE)
+        self.work_of_a_move = _FIRST_WORK_OF_A_MOVE + _WORK_OF_A_BLACK_BOX * np.array(
+            [b.program.calls_black_box for b in blocks]
+        )
         self.work_of_a_turn = 0.0
         # The work in which a correlation falls to 1 / e: the counts', and the slowest summary's.
         self.relaxations = np.full(2, _TUNING_WORK[1])
@@ -57,6 +62,7 @@ class Pace:
             effort = block.chain.effort
             if effort.moves:
                 self.work_of_a_move[number] = (effort.work - effort.overhead) / effort.moves
+                self.work_of_a_move[number] += _WORK_OF_A_BLACK_BOX * block.program.calls_black_box
             overhead += _WORK_OF_CALLING_THE_LOOP + effort.overhead / max(effort.runs, 1)
             if not block.program.is_scene:
                 overhead += self._least_moves(number) * self._work_on_variables(number)
@@ -91,7 +97,12 @@ class Pace:
             self.moves = [settings.moves or _MOVES_OF_VARIABLES_ALONE]
             return
         work_of_a_sweep = sizes @ self.work_of_a_move
-        sweeps = max(work / work_of_a_sweep, _MOVES_PER_OBJECT) / copies
+        least = (
+            _MOVES_PER_CELL
+            if all(block.program.cells or not block.program.is_scene for block in self.blocks)
+            else _MOVES_PER_OBJECT
+        )
+        sweeps = max(work / work_of_a_sweep, least) / copies
         self.work = sweeps * work_of_a_sweep * copies
         moves = sweeps * sizes
         self.turns = 1

@@ -19,9 +19,8 @@ def start_apart(block: Block) -> None:
     """Replace the scene by a draw from its prior that has any density, if one is found."""
     block.evaluate()
     given = block.value.copy()
-    probabilities = block.prior_count_probabilities()
     for _ in range(_TRIES):
-        block.put(block.draw_rows(int(block.rng.choice(len(probabilities), p=probabilities))))
+        block.put(block.draw_scene())
         block.evaluate()
         if not block.chain.scene.is_impossible:
             return

@@ -40,7 +40,7 @@ def _ignores_order(block: Block) -> bool:
         for ordered in (rows, np.roll(rows, 1, axis=0), rows[::-1]):
             block.put(ordered)
             block.evaluate()
-            densities.append(block.chain.scene.weighted_density)
+            densities.append(block.chain.scene.log_density)
         if not np.allclose(densities, densities[0], rtol=1e-9, atol=1e-8):
             return False
     return True

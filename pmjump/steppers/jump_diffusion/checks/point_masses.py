@@ -3,7 +3,9 @@
 import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import NDArray
+from pymc.logprob.transforms import SimplexTransform
 
+from pmjump.distributions.scene.atoms import MassAtEnds
 from pmjump.distributions.scene.interpreted import InterpretedFunction
 from pmjump.steppers.jump_diffusion.block import Block
 
@@ -17,7 +19,17 @@ def require_no_point_masses(block: Block) -> None:
     rows = block.draw_rows(_DRAWS)
     ordered = np.sort(rows, axis=0)
     is_repeated = ordered[_REPEATS:] == ordered[:-_REPEATS]
-    for column in (column for column in block.program.prior.layout.columns if not column.discrete):
+    transforms = block.program.coordinates.transforms if block.program.coordinates else {}
+    for column in block.program.prior.layout.columns:
+        if column.discrete or isinstance(transforms.get(column.name), MassAtEnds):
+            continue
+        if isinstance(transforms.get(column.name), SimplexTransform):
+            if np.count_nonzero(column.entries(rows) == 0) > _REPEATS:
+                raise ValueError(
+                    f"Mark {column.name!r} has such small concentrations that its shares often round to 0. "
+                    "Keep them at about 0.01 or more."
+                )
+            continue
         for entry in range(column.start, column.stop):
             # An entry of a vector may be fixed by construction, as a correlation matrix's diagonal is.
             if not is_repeated[:, entry].any() or (column.shape and is_repeated[:, entry].all()):
@@ -25,9 +37,9 @@ def require_no_point_masses(block: Block) -> None:
             value = ordered[is_repeated[:, entry].argmax(), entry]
             if _has_density(block, rows[np.argmax(rows[:, entry] == value)]):
                 raise ValueError(
-                    f"Mark {column.name!r} is continuous, but its prior puts mass on the single value {value:g}, as a "
-                    "censored or hurdle distribution does. Use a discrete mark to choose between that value and a "
-                    "continuous mark."
+                    f"Mark {column.name!r} is continuous, but its prior puts mass on the single value {value:g}, and "
+                    "is not itself a censored or hurdle distribution. Use a discrete mark to choose between that value "
+                    "and a continuous mark."
                 )
 
 

@@ -21,6 +21,6 @@ def obstacle_to_tempering(model: pm.Model, owned: Collection[Variable]) -> str |
             return f"{rv.name!r} has an improper prior, which is all that is left when the data are heated."
         if not set(scenes).isdisjoint(ancestors(rv.owner.inputs)):
             return f"the prior of {rv.name!r} depends on a scene."
-    if len(scenes) > 1 and any(scene.prior.interaction for scene in scenes):
-        return "one of several scenes has an interaction."
+    if len(scenes) > 1 and any(scene.prior.interaction or scene.prior.count_position is not None for scene in scenes):
+        return "the objects of one of several scenes are not independent under its prior."
     return None

@@ -10,6 +10,7 @@ from pymc.distributions.transforms import _default_transform
 from pymc.logprob.transforms import CircularTransform, LogTransform, Transform
 from pytensor.graph.basic import Variable
 
+from pmjump.distributions.scene.atoms import MassAtEnds
 from pmjump.distributions.scene.layout import Layout, Marked
 from pmjump.distributions.scene.mark_distribution import MarkRV
 from pmjump.distributions.scene.marks import Marks, static_shape, total_log_density
@@ -52,7 +53,11 @@ class Coordinates:
         for column in sorted(moving, key=lambda column: column.discrete):
             node = self.priors[column.name].owner
             value = self.values[column.name]
-            transform = None if column.discrete else _default_transform(node.op, self.priors[column.name])
+            transform = (
+                None
+                if column.discrete
+                else MassAtEnds.of(self.priors[column.name]) or _default_transform(node.op, self.priors[column.name])
+            )
             [moved] = unrolled([value if transform is None else transform.forward(value, *node.inputs)])
             self.transforms[column.name] = transform
             self.layout = self.layout.with_column(column.name, static_shape(moved, column.name), column.dtype)
@@ -60,6 +65,7 @@ class Coordinates:
         self.continuous = sum(column.size for column in self.layout.columns if not column.discrete)
         self.periodic = self._under(CircularTransform)
         self.logarithms = self._under(LogTransform)
+        self.has_atoms = bool(self._under(MassAtEnds))
 
     def _under(self, kind: type[Transform]) -> list[int]:
         columns = [column for column in self.layout.columns if isinstance(self.transforms[column.name], kind)]
@@ -68,7 +74,7 @@ class Coordinates:
     def _apply(
         self,
         name: str,
-        method: Literal["forward", "backward", "log_jac_det"],
+        method: Literal["forward", "backward", "log_jac_det", "direction"],
         argument: Variable,
         marks: Mapping[str, Variable],
     ) -> Variable:
@@ -114,10 +120,26 @@ class Coordinates:
         in_range = pt.all([abs(vector[index]) <= np.pi for index in self.periodic])
         return SymbolicObject(continuous, coordinates, marks, jacobians, in_range)
 
+    def row_at(self, vector: Variable) -> Variable:
+        marks = self.object_at(vector).marks.values()
+        return pt.specify_shape(pt.concatenate([mark.ravel() for mark in marks]), self.marks.layout.width).astype(
+            "float64"
+        )
+
     def of_marks(self, marks: Mapping[str, Variable]) -> dict[str, Variable]:
         """The coordinates of an object with these marks, part by part."""
         parts = [self._apply(name, "forward", marks[name], marks).astype("float64") for name in self.layout.names]
         return dict(zip(self.layout.names, unrolled(parts), strict=True))
+
+    def past_atoms(self, marks: Mapping[str, Variable], excesses: Variable) -> list[Variable]:
+        """As `of_marks`, with a mark that is on an atom so much beyond it."""
+        parts = self.of_marks(marks)
+        for column in self.layout.columns:
+            if isinstance(self.transforms[column.name], MassAtEnds):
+                parts[column.name] += self._apply(column.name, "direction", marks[column.name], marks) * column.entries(
+                    excesses
+                )
+        return list(parts.values())
 
     def log_density(
         self,
@@ -129,8 +151,8 @@ class Coordinates:
         distributions = {name: prior for name, prior in self.priors.items() if name in one.coordinates} | dict(
             instead or {}
         )
-        total = pt.add(*(self._log_density_of(name, rv, one, outside or {}) for name, rv in distributions.items()))
-        [total] = unrolled([total], one.continuous)
+        parts = [self._log_density_of(name, rv, one, outside or {}) for name, rv in distributions.items()]
+        total = pt.add(*(unrolled([part], one.continuous)[0] for part in parts))
         return pt.switch(one.in_range, total, -np.inf) if self.periodic else total
 
     def _log_density_of(

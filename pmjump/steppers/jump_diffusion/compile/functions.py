@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
 from pytensor.gradient import NullTypeGradError, grad
@@ -73,11 +74,15 @@ class DensityFunctions:
     coordinates: Coordinates
     terms: Terms
     differentiate: bool
+    # A black box is not shown a mark that has rounded to the end of its range.
+    needs_inner_marks: bool = False
 
     def all(self) -> dict[str, GraphFunction]:
         functions = {"unconstrain": self.unconstrain(), "single": self.single()}
         if self.terms.pairs:
             functions["pair"] = self.pair()
+            if not self.differentiate and not any(node.op.meaning.axes for _, node in self.terms.pairs):
+                functions["pairs_at_once"] = self.pairs_at_once()
         if self.terms.whole:
             functions["whole"] = self.whole(differentiate=False)
         if self.terms.whole and self.differentiate:
@@ -100,7 +105,8 @@ class DensityFunctions:
 
     def unconstrain(self) -> GraphFunction:
         row, marks = row_of_marks("marks", self._layout)
-        return GraphFunction([row], list(self.coordinates.of_marks(marks).values()))
+        excesses = float_vector("excesses", self.coordinates.dimension)
+        return GraphFunction([row, excesses], self.coordinates.past_atoms(marks, excesses))
 
     def _safe_marks(self, log_prior: Variable) -> Marked:
         """The marks, with impossible discrete ones replaced, since the model may use them as indices."""
@@ -115,6 +121,12 @@ class DensityFunctions:
 
     def single(self) -> GraphFunction:
         log_prior = self.coordinates.log_density(self._object)
+        if self.needs_inner_marks:
+            # The minimum keeps PyTensor from cancelling the transform against its inverse.
+            marks = {name: pt.minimum(mark, np.finfo(float).max) for name, mark in self._object.marks.items()}
+            parts = [*self.coordinates.of_marks(marks).values(), *self._object.marks.values()]
+            finite = [pt.isfinite(part).all() for part in parts]
+            log_prior = pt.switch(pt.all(finite), log_prior, -np.inf)
         marks = self._safe_marks(log_prior) if self.terms.singles or self.terms.pairs else self._object.marks
         own_terms = [factor * _evaluated(node, marks)[0].sum() for factor, node in self.terms.singles]
         windows = [self._window(node, marks) for _, node in self.terms.pairs]
@@ -150,6 +162,12 @@ class DensityFunctions:
             total.append(term)
         value = pt.add(*total)
         return GraphFunction([first, second], [value, *gradients(value, [first], self.differentiate)])
+
+    def pairs_at_once(self) -> GraphFunction:
+        others = pt.tensor("others", shape=(None, self._layout.width), dtype="float64")
+        row, one = row_of_marks("one", self._layout)
+        terms = [factor * _evaluated(node, one, self._layout.split(others))[0] for factor, node in self.terms.pairs]
+        return GraphFunction([others, row], [pt.broadcast_to(pt.add(*terms), others.shape[:1]).sum()])
 
     def whole(self, differentiate: bool) -> GraphFunction:
         objects = pt.tensor("objects", shape=(None, self._layout.width), dtype="float64")

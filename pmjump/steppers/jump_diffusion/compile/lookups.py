@@ -17,10 +17,10 @@ from pytensor.tensor.basic import Join
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import SearchsortedOp
 from pytensor.tensor.math import Argmax
-from pytensor.tensor.shape import Reshape, SpecifyShape
+from pytensor.tensor.shape import Reshape, Shape, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
-from pmjump.ops.graphs import substitute
+from pmjump.ops.graphs import evaluate, substitute
 from pmjump.ops.objects import SortingOrder
 from pmjump.steppers.jump_diffusion.loop.codes import OUT_OF_REACH
 
@@ -50,6 +50,23 @@ class Lookup:
     # If the objects' places and values are plain marks.
     line: Line | None
     value_mark: int | None
+
+    @property
+    def distance_marks(self) -> set[int]:
+        """The entries of the row that the distances may depend on."""
+        entries = np.arange(self.row.type.shape[0])
+        reads = [one for one in ancestors([self.distances]) if one.owner and any(map(self._is_rows, one.owner.inputs))]
+        reads = [one for one in reads if not isinstance(one.owner_op, Shape)]
+        if not all(isinstance(one.owner_op, Subtensor) for one in reads):
+            return set(entries.tolist())
+        return {
+            int(entry)
+            for read in evaluate(substitute(reads, {self.row: pt.constant(entries * 1.0)}))
+            for entry in read.flat
+        }
+
+    def _is_rows(self, variable: Variable) -> bool:
+        return variable.owner is not None and list(variable.owner.inputs) == [self.row]
 
 
 class _Rows(NamedTuple):

@@ -6,12 +6,14 @@ from functools import cached_property
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.graph import Apply
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import vectorize_graph
 
-from pmjump.distributions.scene.capacity import count_log_probabilities
+from pmjump.distributions.scene.batch import BatchPrior
 from pmjump.distributions.scene.normaliser import refuse_free_pair_potentials, refuse_free_parameters
 from pmjump.distributions.scene.scene import SceneVariable
+from pmjump.ops.black_boxes import holds_black_box
 from pmjump.ops.graphs import substitute
 from pmjump.ops.linking import GraphFunction
 from pmjump.steppers.jump_diffusion.compile.coordinates import SMALL_DIMENSION, Coordinates
@@ -26,10 +28,11 @@ from pmjump.steppers.jump_diffusion.compile.signal import (
     signal_shape,
     window_axes,
 )
-from pmjump.steppers.jump_diffusion.compile.structure.cell_levels import find_cell_levels
+from pmjump.steppers.jump_diffusion.compile.structure.cell_levels import LinearLookup, find_cell_levels
 from pmjump.steppers.jump_diffusion.compile.structure.factors import Factors, merged
 from pmjump.steppers.jump_diffusion.compile.structure.joined_sums import joined_functions, joined_shape
 from pmjump.steppers.jump_diffusion.compile.structure.linear_marks import find_linear_marks
+from pmjump.steppers.jump_diffusion.compile.structure.tile_levels import find_tile_levels
 from pmjump.steppers.jump_diffusion.compile.terms import Terms, aligned_lengths, sort_terms
 from pmjump.steppers.jump_diffusion.loop.codes import LOOKUP, POINTWISE
 
@@ -67,19 +70,26 @@ class SceneModel:
         self.of_count, self.of_marks, _ = self.prior.divide(self.factors.parameters)
         self.linear = None
         self.cells = None
+        self.tiles = None
         # A jump of the user's, or of a template, reads and sets every mark.
         if collapse and not proposals.jumps and proposals.split_merge is None:
             guided = proposals.births.names if proposals.births else []
             self.linear = find_linear_marks(self.factors, self.prior.marks, self.prior.capacity, point, guided)
-            if not guided:
-                self.cells = find_cell_levels(self.factors, self.prior.marks, self.of_marks, model.value_vars)
-        self.collapsed = self.linear or self.cells
-        integrated = self.linear.integrated_marks if self.linear else []
+            if not guided and (found := LinearLookup.find(self.factors)):
+                self.cells = find_cell_levels(found, self.factors, self.prior.marks, self.of_marks, model.value_vars)
+                self.tiles = None if self.cells else find_tile_levels(found, self.prior.marks, self.of_marks)
+        self.collapsed = self.linear or self.cells or self.tiles
+        integrated = beside.integrated_marks if (beside := self.linear or self.tiles) else []
         self.coordinates = Coordinates(self.prior.marks, self.of_marks, integrated)
+        if self.coordinates.has_atoms and (proposals.jumps or proposals.split_merge or proposals.births):
+            raise ValueError("A mark with mass on single values goes only with the built-in births and jumps.")
         refuse_free_pair_potentials(model, scene)
         # Pair terms outside any distribution's mean are part of the prior, whose normaliser they make unknown.
-        if pair_terms := [factor * node.out for factor, node in self.terms.pairs]:
+        if pair_terms := [factor * node.out for factor, node in self.terms.pairs if not self._is_of_prior(node)]:
             refuse_free_parameters([*pair_terms, *scene.parameters], model, scene)
+
+    def _is_of_prior(self, node: Apply) -> bool:
+        return node.op.meaning.formula in self.prior.pair_formulas
 
     @cached_property
     def terms(self) -> Terms:
@@ -97,7 +107,7 @@ class SceneModel:
         terms = self.terms
         lookup = terms.lookup
         # A step in the density has no gradient.
-        is_smooth = self.coordinates.continuous > 0 and not (self.cells or lookup)
+        is_smooth = self.coordinates.continuous > 0 and not (self.cells or self.tiles or lookup)
         functions, has_gradient = _with_gradient_if_possible(self._functions, differentiate and is_smooth)
         signal, cells = self.cells.shapes(layout) if self.cells else (self._signal_shape(layout), None)
         return Program(
@@ -113,7 +123,7 @@ class SceneModel:
             signal=signal,
             cells=cells,
             pair_window_axes=min((node.op.meaning.axes for _, node in terms.pairs), default=0),
-            needs_an_object=cells.is_nearest if cells else bool(lookup and lookup.default is None),
+            needs_an_object=cells.is_nearest if cells else bool(self.tiles or (lookup and lookup.default is None)),
         )
 
     def _constants(self) -> list[Variable]:
@@ -124,17 +134,22 @@ class SceneModel:
         return [
             self.factors.other_priors(without=self.collapsed.variables if self.collapsed else ()),
             pt.add(pt.zeros(()), *terms.constant),
-            count_log_probabilities(self.prior.count, counts, self.of_count).astype("float64"),
+            self.prior.log_count_prior(counts, self.of_count).astype("float64"),
             pt.add(pt.zeros(counts.data.shape), *of_count),
+            *([self.prior.log_scene_weights(self.of_count)] if isinstance(self.prior, BatchPrior) else []),
         ]
 
     def _functions(self, differentiate: bool) -> Functions:
         if self.cells:
             return {"shared": self.cells.function()}
         terms = self.terms
-        functions = DensityFunctions(self.coordinates, terms, differentiate).all()
+        functions = DensityFunctions(
+            self.coordinates, terms, differentiate, holds_black_box(self.factors.likelihood())
+        ).all()
         if self.linear:
             return functions | self.linear.functions(self.coordinates, differentiate)
+        if self.tiles:
+            return functions | self.tiles.functions(self.coordinates)
         if terms.lookup:
             return functions | self._lookup_functions()
         if terms.sums:
@@ -145,9 +160,7 @@ class SceneModel:
         lookup = self.terms.lookup
         assert lookup is not None
         vector = float_vector("coordinates", self.coordinates.dimension)
-        marks = self.coordinates.object_at(vector).marks.values()
-        row = pt.specify_shape(pt.concatenate([mark.ravel() for mark in marks]), lookup.row.type.shape)
-        distances, value = substitute([lookup.distances, lookup.value], {lookup.row: row.astype("float64")})
+        distances, value = substitute([lookup.distances, lookup.value], {lookup.row: self.coordinates.row_at(vector)})
         functions = {
             "term": GraphFunction([vector], [*flat_span(distances.shape[0]), distances, value]),
             "likelihood": likelihood_function(self.terms.pointwise, self.terms.signal, True, False),
@@ -158,6 +171,8 @@ class SceneModel:
         terms = self.terms
         if self.linear:
             return self.linear.shape(layout)
+        if self.tiles:
+            return self.tiles.shape()
         if terms.sums:
             return joined_shape(terms)
         if terms.signal is None:

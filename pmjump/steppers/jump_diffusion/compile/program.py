@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
+from pmjump.distributions.scene.batch import BatchPrior
 from pmjump.distributions.scene.interpreted import InterpretedFunction
 from pmjump.distributions.scene.prior import ScenePrior
+from pmjump.ops.black_boxes import holds_black_box, remembering
 from pmjump.ops.graphs import dependents, frontier, substitute
 from pmjump.ops.linking import GraphFunction, header_size, link, pack
 from pmjump.steppers.jump_diffusion.compile.coordinates import Coordinates
@@ -48,6 +50,9 @@ class SignalShape:
     # Of a collapsed one: where the linear marks stand in an object's row, and the linear variables in the point.
     linear_marks: Sequence[int] = ()
     linear_variables: Sequence[int] = ()
+    # Of a tiled one, as in `CellShape`.
+    level_mark: int = 0
+    level_prior: int = 0
 
 
 @dataclass(frozen=True)
@@ -76,7 +81,7 @@ class Program:
     functions: dict[str, GraphFunction]
     has_gradient: bool
     # The terms of the log density without the scene, and those of its count alone, for each count: each first for the
-    # prior, and then for the likelihood.
+    # prior, and then for the likelihood. Then, in a batch, those of each scene's count.
     constants: Sequence[Variable]
     prior: ScenePrior | None = None
     coordinates: Coordinates | None = None
@@ -90,10 +95,15 @@ class Program:
     def __post_init__(self) -> None:
         """Take all that the moving object does not change out of the functions, to be worked out beforehand."""
         variables = self.layout.variables
+        for function in self.functions.values():
+            function.outputs = remembering(function.outputs)
+        self.constants = remembering(self.constants)
         outputs = [output for function in self.functions.values() for output in function.outputs]
         own_inputs = [variable for function in self.functions.values() for variable in function.inputs]
         outside = frontier(outputs, dependents(outputs, own_inputs))
         always = list(self.constants)
+        inner = substitute(outputs, {variable: variable.type() for variable in outside})
+        self.calls_black_box = holds_black_box(inner)
         changing = dependents([*always, *outside], variables)
         dynamic = [variable for variable in outside if variable in changing]
         self._static = [variable for variable in outside if variable not in changing]
@@ -112,6 +122,10 @@ class Program:
     @property
     def is_scene(self) -> bool:
         return self.prior is not None
+
+    @property
+    def batch(self) -> BatchPrior | None:
+        return self.prior if isinstance(self.prior, BatchPrior) else None
 
     @property
     def capacity(self) -> int:
@@ -140,7 +154,8 @@ class Program:
     @property
     def suits_object_array(self) -> bool:
         """Whether it is a scene whose density is differentiable terms for single objects and pairs."""
-        return self.is_scene and self.has_gradient and {"whole", "term"}.isdisjoint(self.functions)
+        is_plain = self.coordinates is not None and not self.coordinates.has_atoms and self.batch is None
+        return is_plain and self.has_gradient and {"whole", "term"}.isdisjoint(self.functions)
 
     @property
     def prior_follows_point(self) -> bool:

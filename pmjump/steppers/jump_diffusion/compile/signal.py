@@ -1,6 +1,7 @@
 """The graphs of what one object adds to a signal, and of the likelihood of a part of the signal."""
 
 from collections.abc import Sequence
+from math import prod
 
 import numpy as np
 import pytensor.tensor as pt
@@ -10,7 +11,7 @@ from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.tensor import TensorLike
 
-from pmjump.distributions.scene.markers import Marker
+from pmjump.distributions.scene.markers import BatchSum, Marker
 from pmjump.distributions.scene.sums import open_grid, unless_nan
 from pmjump.ops.graphs import substitute
 from pmjump.ops.linking import GraphFunction
@@ -48,19 +49,27 @@ def term_of(one: SymbolicObject, total: Variable) -> Variable:
 
 def window_axes(signal: Variable) -> int:
     """0 if its objects have no windows."""
-    return signal.owner.op.meaning.axes
+    meaning = signal.owner.op.meaning
+    return signal.ndim if isinstance(meaning, BatchSum) else meaning.axes
 
 
 def signal_shape(signal: Variable) -> list[Variable]:
-    formula = signal.owner.op.meaning.formula
+    meaning = signal.owner.op.meaning
     context = Marker.context(signal.owner)
-    if axes := window_axes(signal):
-        return [axis.shape[0] for axis in context[:axes]]
-    [term] = formula([_harmless_value(mark) for mark in formula.arguments], context)
-    return [
-        term.shape[axis] if length is None else pt.constant(length, dtype="int64")
-        for axis, length in enumerate(term.type.shape)
-    ]
+    is_batch = isinstance(meaning, BatchSum)
+    if not is_batch and meaning.axes:
+        return [axis.shape[0] for axis in context[: meaning.axes]]
+    marks = meaning.formula.arguments
+    if meaning.example is None:
+        values = [_harmless_value(mark) for mark in marks]
+    else:
+        parts = np.split(meaning.example, np.cumsum([prod(mark.type.shape) for mark in marks])[:-1])
+        values = [
+            pt.constant(x.reshape(mark.type.shape).astype(mark.dtype)) for x, mark in zip(parts, marks, strict=True)
+        ]
+    [term] = meaning.formula(values, context)
+    lengths = [term.shape[axis] if length is None else length for axis, length in enumerate(term.type.shape)]
+    return [pt.as_tensor(length).astype("int64") for length in ([meaning.size] if is_batch else []) + lengths]
 
 
 def _harmless_value(mark: Variable) -> Variable:
@@ -72,7 +81,8 @@ def _harmless_value(mark: Variable) -> Variable:
 def _term(coordinates: Coordinates, signal: Variable, differentiate: bool) -> GraphFunction:
     """From coordinates to a patch, as the loop's `Signal` describes it."""
     vector = float_vector("coordinates", coordinates.dimension)
-    layers_of = _windowed_layers if window_axes(signal) else _whole_layers
+    is_batch = isinstance(signal.owner.op.meaning, BatchSum)
+    layers_of = _row_layers if is_batch else _windowed_layers if window_axes(signal) else _whole_layers
     layers, span, window = layers_of(coordinates.object_at(vector), signal, differentiate)
     shape = [stop - start for start, stop in span]
     filled = [
@@ -112,6 +122,14 @@ def _whole_layers(
     return [term, *derivatives], [(0, length) for length in term.shape], []
 
 
+def _row_layers(
+    one: SymbolicObject, signal: Variable, differentiate: bool
+) -> tuple[list[Variable], Span, list[Variable]]:
+    layers, span, window = _whole_layers(one, signal, differentiate)
+    scene = next(iter(one.marks.values()))
+    return layers, [(scene, scene + 1), *span], window
+
+
 def derivative_of(term: Variable, coordinate: Variable) -> Variable:
     # Differentiating a stand-in stops the derivative at this coordinate.
     stand_in = coordinate.type()
@@ -119,7 +137,7 @@ def derivative_of(term: Variable, coordinate: Variable) -> Variable:
     [detached] = substitute([term], {coordinate: stand_in})
     try:
         derivative = pushforward(detached, stand_in, one, disconnected_outputs="ignore", use_op_pushforward=True)
-    except (*NO_GRADIENT, ValueError):
+    except (*NO_GRADIENT, TypeError, ValueError):
         derivative = pushforward(detached, stand_in, one, disconnected_outputs="ignore")
     return substitute([derivative], {stand_in: coordinate})[0]
 

@@ -17,7 +17,7 @@ from pytensor.tensor.math import All, Sum
 from pytensor.tensor.shape import SpecifyShape
 
 from pmjump.distributions.scene.layout import SceneObjects
-from pmjump.distributions.scene.markers import Count, Marker, ObjectSum, PairSum
+from pmjump.distributions.scene.markers import BatchSum, Count, Marker, ObjectSum, PairSum
 from pmjump.distributions.scene.sums import MOST_AXES
 from pmjump.ops.graphs import dependents
 from pmjump.ops.objects import PaddedRows
@@ -147,7 +147,7 @@ class _Sorter:
         if not self.allow_signal or len(sources) != 1:
             return False
         [signal] = sources
-        is_sum = isinstance(self.local.get(signal), ObjectSum) and 1 <= signal.ndim <= MOST_AXES
+        is_sum = isinstance(self.local.get(signal), ObjectSum | BatchSum) and 1 <= signal.ndim <= MOST_AXES
         is_signal = is_sum or signal in self.lookups
         if not is_signal or any(signal.broadcastable) or self.terms.signal not in (None, signal):
             return False

@@ -27,8 +27,8 @@ TERM, FIRST_DERIVATIVE = range(2)
 LOG_LIKELIHOOD, SLOPE, CURVATURE, RESPONSES = range(4)
 
 # How objects' terms become a likelihood: not at all, as a sum that is judged point by point, as a sum whose linear
-# marks are integrated out, or by each point taking the value of its nearest object.
-NO_TERMS, POINTWISE, COLLAPSED, LOOKUP = range(4)
+# marks are integrated out, or by each point taking the value of its nearest object, which may be integrated out too.
+NO_TERMS, POINTWISE, COLLAPSED, LOOKUP, TILED = range(5)
 # The distance of a point that an object cannot own.
 OUT_OF_REACH = 1e100
 # The prior of a cell's level, which has two parameters: mean and deviation, low and high, or the value twice.

@@ -8,6 +8,7 @@ import math
 
 from pmjump.ops._numba.jit import compiled
 from pmjump.ops._numba.pointers import at
+from pmjump.steppers.jump_diffusion.loop.batch import count_in, score_counts
 from pmjump.steppers.jump_diffusion.loop.boxes import boxes_meet, enter, is_removed, leave, list_meeting
 from pmjump.steppers.jump_diffusion.loop.calls import FIXED_SHAPE, call, result_of
 from pmjump.steppers.jump_diffusion.loop.codes import (
@@ -16,6 +17,7 @@ from pmjump.steppers.jump_diffusion.loop.codes import (
     DATA_POWER,
     GRADIENT,
     IMPOSSIBLE,
+    PRIOR_POWER,
     VALUE,
     WEIGHTED,
 )
@@ -30,6 +32,7 @@ _NOTHING_SCORED = -1
 # was fitted to change points and mixtures.
 _WORK_OF_AN_OBJECT = 25.0
 _WORK_OF_A_DATUM = 0.1
+_WORK_OF_A_PAIR = 3.0
 
 
 @compiled
@@ -101,7 +104,11 @@ def set_marks(chain: Chain, member: int, marks: Floats) -> None:
     """Store under an id the coordinates of these marks."""
     coordinates = coordinates_of(chain, member)
     if chain.functions.unconstrain:
-        call(chain, chain.functions.unconstrain, marks, marks, FIXED_SHAPE, coordinates, chain.space.dimension)
+        # A mark on an atom of its prior does not say how far past it its coordinate lay.
+        excesses = at(chain.scratch.excesses, 0)
+        for coordinate in range(len(chain.scratch.excesses)):
+            excesses[coordinate] = chain.rng.standard_exponential()
+        call(chain, chain.functions.unconstrain, marks, excesses, FIXED_SHAPE, coordinates, chain.space.dimension)
     else:
         copy(coordinates, marks, chain.space.dimension)
 
@@ -134,14 +141,39 @@ def _interact(chain: Chain, one: int, other: int, gradient: Floats) -> float:
 
 
 @compiled
+def _gather_kept_marks(chain: Chain, rows: int) -> int:
+    """Put those of the objects that are not removed after so many rows of `all_marks`; return its rows then."""
+    width = chain.space.width
+    for position in range(chain.scene.count):
+        member = chain.scene.order[position]
+        if not is_removed(chain, member):
+            copy(at(chain.scratch.all_marks, rows), marks_of(chain, member), width)
+            rows += 1
+    return rows
+
+
+@compiled
+def _interact_with_all(chain: Chain, member: int) -> float:
+    rows = _gather_kept_marks(chain, 0)
+    others = at(chain.scratch.all_marks, 0)
+    result = at(chain.scratch.result, 0)
+    call(chain, chain.functions.pairs_at_once, others, marks_of(chain, member), (rows, 0), result, 1)
+    chain.effort.work += rows * _WORK_OF_A_PAIR
+    return _floored(result[VALUE])
+
+
+@compiled
 def score_pairs(chain: Chain, members: Ids, size: int) -> float:
     windows = chain.scene.windows
     total = 0.0
     for position in range(size):
         member = members[position]
         gradient = at(chain.scored.mark_gradient, position)
-        for neighbour in range(list_meeting(chain, windows, member)):
-            total += _interact(chain, member, chain.scratch.neighbours[neighbour], gradient)
+        if chain.functions.pairs_at_once:
+            total += _interact_with_all(chain, member)
+        else:
+            for neighbour in range(list_meeting(chain, windows, member)):
+                total += _interact(chain, member, chain.scratch.neighbours[neighbour], gradient)
         for other in range(size):
             if other != position and boxes_meet(at(windows.boxes, member), at(windows.boxes, members[other])):
                 total += 0.5 * _interact(chain, member, members[other], gradient)
@@ -151,17 +183,11 @@ def score_pairs(chain: Chain, members: Ids, size: int) -> float:
 @compiled
 def score_whole(chain: Chain, members: Ids, size: int, movable: int) -> float:
     """Evaluate the terms that are not local, on all objects."""
-    scene = chain.scene
     scratch = chain.scratch
     width = chain.space.width
     for position in range(size):
         copy(at(scratch.all_marks, position), marks_of(chain, members[position]), width)
-    rows = size
-    for position in range(scene.count):
-        member = scene.order[position]
-        if not is_removed(chain, member):
-            copy(at(scratch.all_marks, rows), marks_of(chain, member), width)
-            rows += 1
+    rows = _gather_kept_marks(chain, size)
     function = chain.functions.whole_gradient if movable else chain.functions.whole
     marks = at(scratch.all_marks, 0)
     result = at(scratch.result, 0)
@@ -201,6 +227,8 @@ def _score_local(chain: Chain, members: Ids, size: int) -> float:
     total = log_count_weight(chain, chain.scene.count - chain.proposal.removed_size + size)
     for position in range(size):
         total += chain.scene.cache[members[position], WEIGHTED]
+    if len(chain.batch.counts):
+        total += powers[PRIOR_POWER] * score_counts(chain, at(chain.proposal.removed, 0), members, size)
     if chain.functions.coordinate_gradient:
         clear(at(chain.scored.mark_gradient, 0), size * chain.space.width)
     if chain.functions.pair:
@@ -269,6 +297,9 @@ def commit(chain: Chain) -> None:
         keep_trial(chain)
     scene.whole = chain.scored.whole
     scene.weighted_density += proposal.gain
+    if len(chain.batch.counts):
+        count_in(chain, at(proposal.removed, 0), proposal.removed_size, -1)
+        count_in(chain, added, proposal.added_size, 1)
     for position in range(proposal.removed_size):
         member = proposal.removed[position]
         scene.count -= 1

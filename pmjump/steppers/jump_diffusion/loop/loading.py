@@ -4,9 +4,9 @@ import math
 
 from pmjump.ops._numba.jit import compiled
 from pmjump.ops._numba.pointers import at
+from pmjump.steppers.jump_diffusion.loop.batch import count_in, log_scene_weights
 from pmjump.steppers.jump_diffusion.loop.boxes import rebuild
 from pmjump.steppers.jump_diffusion.loop.codes import (
-    COLLAPSED,
     DATA_POWER,
     FINISHED,
     IMPOSSIBLE,
@@ -28,8 +28,7 @@ from pmjump.steppers.jump_diffusion.loop.density import (
     set_marks,
 )
 from pmjump.steppers.jump_diffusion.loop.state import Chain
-from pmjump.steppers.jump_diffusion.loop.terms.collapsed import draw_linear_marks
-from pmjump.steppers.jump_diffusion.loop.terms.kinds import make_term, rebuild_terms
+from pmjump.steppers.jump_diffusion.loop.terms.kinds import draw_integrated, make_term, rebuild_terms
 from pmjump.steppers.jump_diffusion.loop.transfer import follow_other_variables, is_empty, slot_of, store
 from pmjump.steppers.jump_diffusion.loop.vectors import Floats
 
@@ -79,6 +78,7 @@ def add_up(chain: Chain) -> None:
     """Work out the running density from the objects, which are built."""
     scene = chain.scene
     total = chain.target.powers[DATA_POWER] * _joint_terms(chain) + log_count_weight(chain, scene.count)
+    total += chain.target.powers[PRIOR_POWER] * log_scene_weights(chain)
     for position in range(scene.count):
         total += scene.cache[scene.order[position], WEIGHTED]
     scene.weighted_density = total
@@ -99,6 +99,10 @@ def load(chain: Chain) -> None:
         marks = slot_of(chain, slot)
         if chain.status == FINISHED and not is_empty(marks):
             _read_object(chain, marks)
+    for number in range(len(chain.batch.counts)):
+        chain.batch.counts[number] = 0
+    if len(chain.batch.counts) and chain.status == FINISHED:
+        count_in(chain, at(scene.order, 0), scene.count, 1)
     of_count = log_count_prior(chain, scene.count) + log_count_likelihood(chain, scene.count)
     if chain.status == FINISHED and not math.isfinite(of_count):
         chain.status = OUTSIDE_PRIOR
@@ -111,7 +115,7 @@ def unload(chain: Chain) -> None:
     """Store the scene, with the model's own log density recovered from the running, weighted one."""
     scene = chain.scene
     powers = chain.target.powers
-    prior = log_count_prior(chain, scene.count)
+    prior = log_count_prior(chain, scene.count) + log_scene_weights(chain)
     jacobian = 0.0
     for position in range(scene.count):
         cache = at(scene.cache, scene.order[position])
@@ -119,9 +123,8 @@ def unload(chain: Chain) -> None:
         jacobian += cache[JACOBIAN]
     weighted_likelihood = scene.weighted_density - powers[PRIOR_POWER] * prior - powers[JACOBIAN_POWER] * jacobian
     log_likelihood = weighted_likelihood / powers[DATA_POWER]
-    if chain.signal.kind == COLLAPSED:
-        prior_of_drawn, likelihood_of_drawn = draw_linear_marks(chain)
-        prior += prior_of_drawn
-        log_likelihood += likelihood_of_drawn
+    prior_of_drawn, likelihood_of_drawn = draw_integrated(chain)
+    prior += prior_of_drawn
+    log_likelihood += likelihood_of_drawn
     # PyMC stores ordinary variables in unconstrained space, and a scene as its marks.
     store(chain, prior if chain.storage.is_scene else prior + jacobian, log_likelihood)

@@ -20,6 +20,8 @@ class Functions(Struct):
     # From coordinates to a row of `Scene.cache`.
     single: int
     pair: int
+    # Of one object with all rows of a matrix, where there are no windows and no gradient.
+    pairs_at_once: int
     whole: int
     whole_gradient: int
     # From a gradient by the marks to the gradient by the coordinates.
@@ -110,6 +112,17 @@ class Scene(Struct):
     is_impossible: int
 
 
+class Batch(Struct):
+    """Scenes that share one list of objects. There are no `counts` for a scene on its own."""
+
+    counts: Indices
+    capacity: int
+    # From one scene's table of its count's weights to the next; 0 if all have the same.
+    table_stride: int
+    # Working memory, which is zero between uses.
+    changes: Indices
+
+
 class Signal(Struct):
     """Objects' terms on one to three axes, and their running total."""
 
@@ -192,6 +205,22 @@ class Lookup(Struct):
     trial_distance: Vector
     # The value of a point that no object reaches.
     default: float
+
+
+class Tiles(Struct):
+    """Cells around nearest objects. They use `Lookup`, whose trial is then in the order of `changed`, and the levels'
+    part of `Cells`, whose sums are then each point's own."""
+
+    # By id: the weight and score of its points, and its log evidence; now and in the last proposal.
+    sums: Matrix
+    trial_sums: Matrix
+    # The points and the ids that the last proposal concerns.
+    changed: Indices
+    changed_size: int
+    touched: Indices
+    touched_size: int
+    # Below any one point's.
+    least_weight: float
 
 
 class Cells(Struct):
@@ -401,6 +430,7 @@ class Scratch(Struct):
     """Working memory, each array for one purpose. Nothing here outlives a move."""
 
     result: Vector
+    excesses: Vector
     all_marks: Matrix
     whitened: Vector
     precision: Vector
@@ -429,9 +459,11 @@ class Chain(Struct):
     space: Space
     storage: Storage
     scene: Scene
+    batch: Batch
     signal: Signal
     collapsed: Collapsed
     lookup: Lookup
+    tiles: Tiles
     cells: Cells
     survey: Survey
     proposal: Proposal

@@ -11,6 +11,7 @@ import pymc as pm
 from arviz_stats import mcse
 from numpy.typing import NDArray
 
+from pmjump.distributions.scene.batch import BatchPrior
 from pmjump.distributions.scene.scene import free_scenes
 from pmjump.steppers.jump_diffusion.compile.program import Program
 from pmjump.steppers.jump_diffusion.loop.codes import (
@@ -97,6 +98,8 @@ class MoveCheck:
         if len(self.model.free_RVs) != 1 or not free_scenes(self.model):
             raise ValueError("MoveCheck needs a model whose only free variable is one scene. Fix the others' values.")
         [self._scene] = free_scenes(self.model)
+        if isinstance(self._scene.prior, BatchPrior):
+            raise ValueError("MoveCheck needs a scene on its own, not a batch.")
         self._seed = seed
         self._summaries = Summaries(self._scene.layout, per_object)
         self._reference = Reference(

@@ -9,7 +9,6 @@ import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike, NDArray
 
-from pmjump.distributions.scene.capacity import count_log_probabilities
 from pmjump.distributions.scene.layout import Layout, Marked
 from pmjump.distributions.scene.scene import SceneVariable
 from pmjump.ops.graphs import evaluate
@@ -62,11 +61,11 @@ class Reference:
         value = model.rvs_to_values[scene]
         of_count, of_marks, _ = prior.divide(scene.parameters)
         log_probabilities, *mark_parameters = evaluate(
-            [count_log_probabilities(prior.count, pt.arange(prior.capacity + 1), of_count), *of_marks]
+            [prior.log_count_prior(pt.arange(prior.capacity + 1), of_count), *of_marks]
         )
         probabilities = np.exp(log_probabilities)
         others = [*model.observed_RVs, *model.potentials]
-        log_weight = prior.log_interaction(prior.layout.objects(value), scene.parameters)
+        log_weight = prior.log_joint_terms(prior.layout.objects(value), scene.parameters)
         weigh = pm.compile([value], log_weight + model.logp(others) if others else log_weight, on_unused_input="ignore")
         self.scenes = []
         log_weights = []

@@ -65,7 +65,7 @@ class Factors:
         simple = [rv for rv in model.free_RVs if model.rvs_to_values[rv] in owned and _is_simple(rv, model)]
         of_rvs = [one for rv in (*normal, *simple) for one in (rv, *rv.owner.op.dist_params(rv.owner))]
         read = model.replace_rvs_by_values([*scene.parameters, *of_rvs])
-        interaction = scene.prior.log_interaction(scene.layout.objects(value), read[: len(scene.parameters)])
+        interaction = scene.prior.log_joint_terms(scene.layout.objects(value), read[: len(scene.parameters)])
         graphs = iter(merged([*read, interaction, *model.logp(others, sum=False)]))
         parameters = list(islice(graphs, len(scene.parameters)))
         normal_data = {rv: NormalData(*islice(graphs, 3)) for rv in normal}

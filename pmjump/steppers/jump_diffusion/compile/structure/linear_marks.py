@@ -15,6 +15,7 @@ from pmjump.distributions.scene.layout import Column, Marked
 from pmjump.distributions.scene.markers import Marker, ObjectSum
 from pmjump.distributions.scene.marks import Marks
 from pmjump.ops.graphs import substitute
+from pmjump.ops.linearity import is_linear
 from pmjump.ops.linking import GraphFunction
 from pmjump.ops.stacked_rows import rows_of
 from pmjump.steppers.jump_diffusion.compile.coordinates import SMALL_DIMENSION, Coordinates, SymbolicObject
@@ -23,7 +24,6 @@ from pmjump.steppers.jump_diffusion.compile.point import Point, PointLayout
 from pmjump.steppers.jump_diffusion.compile.program import SignalShape
 from pmjump.steppers.jump_diffusion.compile.signal import derivative_of, flat_span, signal_shape
 from pmjump.steppers.jump_diffusion.compile.structure.factors import Factors, NormalData, SimpleVariable
-from pmjump.steppers.jump_diffusion.compile.structure.linearity import is_linear
 from pmjump.steppers.jump_diffusion.compile.terms import Terms, sort_terms
 from pmjump.steppers.jump_diffusion.loop.codes import CACHE_LINE, COLLAPSED
 

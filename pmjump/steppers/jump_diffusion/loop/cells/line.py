@@ -4,8 +4,8 @@ import math
 
 from pmjump.ops._numba.jit import compiled
 from pmjump.ops._numba.pointers import at
-from pmjump.steppers.jump_diffusion.loop.cells.levels import evidence_parts, log_evidence
 from pmjump.steppers.jump_diffusion.loop.counts import log_count_weight
+from pmjump.steppers.jump_diffusion.loop.levels import evidence_parts, log_evidence
 from pmjump.steppers.jump_diffusion.loop.state import Cells, Chain
 from pmjump.steppers.jump_diffusion.loop.vectors import Pointer, copy
 

@@ -5,7 +5,6 @@ import math
 from pmjump.ops._numba.jit import compiled, entry
 from pmjump.ops._numba.pointers import at
 from pmjump.steppers.jump_diffusion.loop.calls import FIXED_SHAPE, call, pick
-from pmjump.steppers.jump_diffusion.loop.cells.levels import draw_level, log_evidence
 from pmjump.steppers.jump_diffusion.loop.cells.line import (
     LONGEST_RUN,
     cell_count,
@@ -39,6 +38,7 @@ from pmjump.steppers.jump_diffusion.loop.codes import (
 )
 from pmjump.steppers.jump_diffusion.loop.counts import log_count_likelihood, log_count_prior, log_count_weight
 from pmjump.steppers.jump_diffusion.loop.judging import choose_move, is_accepted, is_learning
+from pmjump.steppers.jump_diffusion.loop.levels import draw_level, log_evidence
 from pmjump.steppers.jump_diffusion.loop.moves.proposing import NO_MOVE
 from pmjump.steppers.jump_diffusion.loop.state import Chain
 from pmjump.steppers.jump_diffusion.loop.transfer import follow_other_variables, is_empty, marks_of, slot_of, store

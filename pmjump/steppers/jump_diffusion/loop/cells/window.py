@@ -9,7 +9,6 @@ import math
 from pmjump.ops._numba.jit import compiled
 from pmjump.ops._numba.pointers import at
 from pmjump.steppers.jump_diffusion.loop.calls import pick
-from pmjump.steppers.jump_diffusion.loop.cells.levels import log_evidence
 from pmjump.steppers.jump_diffusion.loop.cells.line import (
     LONGEST_RUN,
     high_end,
@@ -20,6 +19,7 @@ from pmjump.steppers.jump_diffusion.loop.cells.line import (
 )
 from pmjump.steppers.jump_diffusion.loop.cells.moves import likely_gap
 from pmjump.steppers.jump_diffusion.loop.counts import log_count_weight, may_have
+from pmjump.steppers.jump_diffusion.loop.levels import log_evidence
 from pmjump.steppers.jump_diffusion.loop.moves.proposing import NO_MOVE, REJECTED
 from pmjump.steppers.jump_diffusion.loop.state import Chain
 

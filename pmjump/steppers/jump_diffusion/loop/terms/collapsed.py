@@ -183,8 +183,8 @@ def differentiate_trial(chain: Chain, members: Ids, size: int) -> None:
         with_held = at(collapsed.design_with_held, unknown)
         for row in range(0, trial.size, 2):
             next_row = min(row + 1, trial.size - 1)
-            column = column_of(chain, trial.columns[row])
-            first, second = two_inner_products(chain, column, column_of(chain, trial.columns[next_row]), slope)
+            own = column_of(chain, trial.columns[row])
+            first, second = two_inner_products(chain, own, column_of(chain, trial.columns[next_row]), slope)
             with_held[row] = power * first
             with_held[next_row] = power * second
         for row in range(trial.size):

@@ -2,9 +2,9 @@
 
 from pmjump.ops._numba.jit import compiled
 from pmjump.ops._numba.pointers import at
-from pmjump.steppers.jump_diffusion.loop.codes import COLLAPSED, LOOKUP
+from pmjump.steppers.jump_diffusion.loop.codes import COLLAPSED, LOOKUP, TILED
 from pmjump.steppers.jump_diffusion.loop.state import Chain
-from pmjump.steppers.jump_diffusion.loop.terms import collapsed, lookup, pointwise
+from pmjump.steppers.jump_diffusion.loop.terms import collapsed, lookup, pointwise, tiles
 from pmjump.steppers.jump_diffusion.loop.terms.patches import render
 from pmjump.steppers.jump_diffusion.loop.vectors import Floats, Ids
 
@@ -14,7 +14,7 @@ def make_term(chain: Chain, member: int) -> bool:
     """From an object's coordinates; return whether it is finite."""
     if chain.signal.kind == COLLAPSED:
         return collapsed.make_term(chain, member)
-    if chain.signal.kind == LOOKUP:
+    if chain.signal.kind in (LOOKUP, TILED):
         return render(chain, chain.functions.term, at(chain.scene.coordinates, member), member)
     return pointwise.make_term(chain, member, chain.signal.wants_derivatives != 0)
 
@@ -26,6 +26,8 @@ def try_terms(chain: Chain, members: Ids, size: int) -> float:
         return collapsed.try_terms(chain, members, size)
     if chain.signal.kind == LOOKUP:
         return lookup.try_terms(chain, members, size)
+    if chain.signal.kind == TILED:
+        return tiles.try_terms(chain, members, size)
     return pointwise.try_terms(chain, members, size)
 
 
@@ -33,6 +35,9 @@ def try_terms(chain: Chain, members: Ids, size: int) -> float:
 def keep_trial(chain: Chain) -> None:
     if chain.signal.kind == COLLAPSED:
         collapsed.keep_trial(chain)
+        return
+    if chain.signal.kind == TILED:
+        tiles.keep_trial(chain)
         return
     if chain.signal.kind == LOOKUP:
         lookup.keep_owners(chain)
@@ -46,6 +51,8 @@ def rebuild_terms(chain: Chain) -> float:
         return collapsed.rebuild(chain)
     if chain.signal.kind == LOOKUP:
         return lookup.rebuild(chain)
+    if chain.signal.kind == TILED:
+        return tiles.rebuild(chain)
     return pointwise.rebuild(chain)
 
 
@@ -72,3 +79,13 @@ def likeness_of(chain: Chain, one: int, other: int) -> float:
     if chain.signal.kind == COLLAPSED:
         return collapsed.likeness_of(chain, one, other)
     return pointwise.likeness_of(chain.signal, one, other)
+
+
+@compiled
+def draw_integrated(chain: Chain) -> tuple[float, float]:
+    """Draw all that is integrated out; return its log prior, and what the running log likelihood lacks with it."""
+    if chain.signal.kind == COLLAPSED:
+        return collapsed.draw_linear_marks(chain)
+    if chain.signal.kind == TILED:
+        return tiles.draw_levels(chain)
+    return 0.0, 0.0

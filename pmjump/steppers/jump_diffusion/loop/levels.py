@@ -62,8 +62,13 @@ def _mass_between(low: float, high: float) -> tuple[float, float]:
 @compiled
 def evidence_parts(chain: Chain, cell: int, start: int, stop: int) -> tuple[float, float]:
     """The log evidence is the first plus half the logarithm of the second, which a caller takes once for many cells."""
-    power = chain.target.powers[DATA_POWER]
     weight, score = _sums(chain, start, stop)
+    return _evidence_parts_given(chain, cell, weight, score)
+
+
+@compiled
+def _evidence_parts_given(chain: Chain, cell: int, weight: float, score: float) -> tuple[float, float]:
+    power = chain.target.powers[DATA_POWER]
     weight *= power
     score *= power
     kind, first, second = _prior(chain, cell)
@@ -84,7 +89,13 @@ def evidence_parts(chain: Chain, cell: int, start: int, stop: int) -> tuple[floa
 
 @compiled
 def log_evidence(chain: Chain, cell: int, start: int, stop: int) -> float:
-    quadratic, factor = evidence_parts(chain, cell, start, stop)
+    weight, score = _sums(chain, start, stop)
+    return log_evidence_given(chain, cell, weight, score)
+
+
+@compiled
+def log_evidence_given(chain: Chain, cell: int, weight: float, score: float) -> float:
+    quadratic, factor = _evidence_parts_given(chain, cell, weight, score)
     return quadratic + 0.5 * math.log(factor)
 
 
@@ -113,8 +124,13 @@ def _truncated_normal(chain: Chain, low: float, high: float) -> float:
 
 @compiled
 def draw_level(chain: Chain, cell: int, start: int, stop: int) -> tuple[float, float, float]:
-    """Return the level, its log prior, and what the cell adds to the log likelihood with it."""
     weight, score = _sums(chain, start, stop)
+    return draw_level_given(chain, cell, weight, score)
+
+
+@compiled
+def draw_level_given(chain: Chain, cell: int, weight: float, score: float) -> tuple[float, float, float]:
+    """Return the level, its log prior, and what the cell adds to the log likelihood with it."""
     power = chain.target.powers[DATA_POWER]
     kind, first, second = _prior(chain, cell)
     level = first

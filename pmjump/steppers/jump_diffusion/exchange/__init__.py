@@ -1,0 +1,1 @@
+"""Free variables in a prior with an interaction, by the exchange algorithm."""
