@@ -77,6 +77,6 @@ def settings(page, monkeypatch):
         "outlines.md": [textures],
         "sampling.md": [partial(peaks, "pulses"), partial(peaks, "pulses"), points],
         "scale.md": [slide],
-        "scenes.md": [dict, window, lambda: {"t": T, "y": Y}],
+        "scenes.md": [dict, window, *[lambda: {"t": T, "y": Y}] * 2],
         "shapes.md": [textures] * 3,
     }.get(page, [])

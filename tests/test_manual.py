@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 from contextlib import nullcontext
 from itertools import filterfalse
 from pathlib import Path
@@ -64,6 +65,14 @@ def test_a_notebook_runs_and_draws(notebook, quick):
     cells = [cell for cell in json.loads(notebook.read_text())["cells"] if cell["cell_type"] == "code"]
     exec("\n".join("".join(cell["source"]) for cell in cells), {"__name__": "notebook"})
     assert plt.get_fignums()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("entry", sorted(ROOT.glob("gallery/[!_]*.py")), ids=lambda path: path.stem)
+def test_a_gallery_entry_runs_and_draws(entry, quick, capsys):
+    runpy.run_path(entry)
+    assert plt.get_fignums() and capsys.readouterr().out
+    assert f"{entry.stem}.png" in (ROOT / "docs/gallery.md").read_text()
 
 
 def test_every_public_name_has_a_docstring_and_a_line_in_the_reference():
