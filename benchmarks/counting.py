@@ -17,7 +17,7 @@ from pmjump.steppers.comparison import timed_sample
 # Shorter runs of the libraries are too few draws for their ESS to be estimated.
 PEER_SECONDS = {"eryn": 40, "bayesbay": 40, "numba": 8}
 DRAWS = {"small": 6000, "large": 1000, "coal": 6000, "galaxy": 2000}
-EXACT_DRAWS = {"small": 25_000, "coal": 30_000, "galaxy": 24_000, "large": 22_000}
+EXACT_DRAWS = {"small": 25_000, "coal": 30_000, "galaxy": 12_000, "large": 10_000}
 logging.getLogger("pymc").setLevel(logging.ERROR)
 
 

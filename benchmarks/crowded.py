@@ -6,8 +6,8 @@ import time
 import arviz as az
 import numpy as np
 
-from benchmarks import problems
-from benchmarks.counting import PEERS, sample
+from benchmarks import PEERS, problems
+from benchmarks.counting import sample
 
 SECONDS_A_CHAIN = 4
 

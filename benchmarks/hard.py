@@ -1,13 +1,15 @@
-"""Seven hard posteriors under plain pm.sample(): python -m benchmarks.hard [--speed] [--folder F] [FAMILY ...]
+"""Hard posteriors under plain pm.sample(): python -m benchmarks.hard [--speed | --evidence] [--folder F] [FAMILY ...]
 
 The models and their scoring are the peers' `hard_check.py`. By default each is checked on five seeds, once compiled.
-With --speed, long runs are timed after tuning, beside the expert's sampler.
+With --speed, long runs are timed after tuning, beside the expert's sampler. With --evidence, the log evidence is
+compared with the exact one, where that is known.
 """
 
 import argparse
 import json
 import logging
 import runpy
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,6 +17,7 @@ import arviz as az
 import numpy as np
 import pymc as pm
 
+import pmjump as pj
 from benchmarks import DATA, PEERS
 from benchmarks.running import peer_output
 from benchmarks.twins import FAMILIES
@@ -50,16 +53,28 @@ def speed_ratio(family, folder):
     return own / expert
 
 
+def evidence(family, folder):
+    exact = json.loads((folder / "answers.json").read_text())[family].get("log_evidence")
+    if exact is not None:
+        start = time.process_time()
+        found = pj.log_evidence(build(family, folder)[0], random_seed=1)
+        print(f"{family}: {found}, exactly {exact}, in {time.process_time() - start:.0f} CPU s", flush=True)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("families", nargs="*", default=[family.__name__ for family in FAMILIES])
     parser.add_argument("--folder", type=lambda name: Path(name).resolve(), default=DATA / "problems")
     parser.add_argument("--seeds", type=int, nargs="+", default=range(1, 6))
     parser.add_argument("--speed", action="store_true")
+    parser.add_argument("--evidence", action="store_true")
     options = parser.parse_args()
     if options.speed:
         ratios = [speed_ratio(family, options.folder) for family in options.families]
         print(f"Geometric mean: {np.exp(np.log(ratios).mean()):.2f}")
+    elif options.evidence:
+        for family in options.families:
+            evidence(family, options.folder)
     else:
         for family in options.families:
             check(family, options.folder, options.seeds)

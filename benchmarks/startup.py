@@ -24,7 +24,7 @@ with pm.Model():
 """
 MODELS = {
     "a new model": {"prior": "Gamma.dist(2, 1)", "shape": "1 / (1 + (t - centre) ** 2)", "noise": "1"},
-    "a new model beside NUTS": {
+    "a new model with free noise": {
         "prior": "Uniform.dist(1, 5)",
         "shape": "pt.exp(-((t - centre) / 5) ** 2)",
         "noise": "pm.HalfNormal('noise')",
