@@ -59,8 +59,8 @@ def test_a_pages_examples_run(page, quick, capsys, monkeypatch):
             exec(example, names)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("notebook", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
-@pytest.mark.slow
 def test_a_notebook_runs_and_draws(notebook, quick):
     cells = [cell for cell in json.loads(notebook.read_text())["cells"] if cell["cell_type"] == "code"]
     exec("\n".join("".join(cell["source"]) for cell in cells), {"__name__": "notebook"})

@@ -104,6 +104,7 @@ print(az.loo(idata).elpd, abs(residuals).mean().item())
         assert best["noise"] == pytest.approx(mode, abs=0.001)
 
 
+@pytest.mark.slow
 def test_three_samplers_agree():
     table = pj.compare_samplers(models.built(models.windowed), draws=1500, tune=300, chains=2, random_seed=0)
     assert len(table) == 3 and (table["difference_in_mcse"] < LIMIT).all() and (table["mcse"] < 0.06).all()

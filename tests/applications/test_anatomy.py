@@ -38,6 +38,7 @@ def error(result, truth, where):
     return np.linalg.norm(result.positions - truth, axis=0)[where > 0].mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("turn", [0.0, 0.9])
 def test_the_map_and_its_inverse_are_recovered(turn):
     patient, labels, truth = deformed(turn=turn)
@@ -133,8 +134,8 @@ def resampled_by_itk(moving, fixed, displacement):
     return itk.GetArrayFromImage(itk.Resample(itk.ReadImage(moving, itk.sitkFloat32), itk.ReadImage(fixed), transform))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("shape", [(70, 64), (36, 40, 32)])
-@pytest.mark.slow
 def test_itk_reads_the_displacement_between_oblique_mirrored_anisotropic_grids(shape, tmp_path):
     def affine(turn, sides, shape):
         matrix = Rotation.from_rotvec(np.multiply(turn, [len(shape) == 3, 0, 1])).as_matrix() * sides

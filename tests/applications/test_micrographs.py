@@ -273,7 +273,7 @@ class TestNetwork:
         assert f1_score([(truth, result.labels)]) == 1
         assert (result.objects["mean_intensity_1"] > 110).all()
 
-    @pytest.mark.slow
+    @pytest.mark.exhaustive
     def test_classes_tell_a_third_texture_apart(self):
         def with_classes(seed):
             image, labels = micrograph(seed, 12, (96, 128))
@@ -290,6 +290,7 @@ class TestNetwork:
             == truth[found["row"].round().astype(int), found["column"].round().astype(int)].tolist()
         )
 
+    @pytest.mark.slow
     def test_membranes_from_the_command_line(self, tmp_path, capsys):
         rows, columns = np.indices((64, 96))
         masks = [abs((rows - 8 * np.sin(columns / 12 + seed)) % 30 - 15) < 1.6 for seed in range(3)]

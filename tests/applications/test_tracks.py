@@ -11,7 +11,7 @@ from pmjump.cli.main import main
 from pmjump.ops.graphs import INTERPRETED
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_command_follows_faint_targets_with_honest_regions(tmp_path, capsys):
     flights = pj.simulate_flights(3, 60, snr_db=-14, seed=2)
     np.savez(tmp_path / "a.npz", y=1e-6 * flights["y"], element_xy=flights["element_xy"], dt_s=1)
@@ -90,7 +90,7 @@ def test_the_public_model_prefers_the_true_track_and_refuses_one_below_the_horiz
     assert at((0.2, 0.1)) > at((0.4, 0.3)) + 100 > at((0.8, 0.8)) == -np.inf
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_images_give_the_type_and_orientation():
     flights = pj.simulate_flights(1, 40, camera=pj.Camera(), image_noise=0.7, seed=3)
     result = pj.track(flights["y"], flights["element_xy"], images=flights["images"], draws=15)

@@ -196,7 +196,7 @@ def test_structs_and_graphs_work_the_plain_way():
     run_plainly(__file__, "-k", "same_struct or would_misread or raised_in_python")
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_loop_keeps_the_models_density_the_plain_way():
     run_plainly("tests/steppers/jump_diffusion/test_density.py", "-k", "incremental and windowed")
 

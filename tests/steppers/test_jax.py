@@ -33,7 +33,7 @@ def test_outline_kernels_agree_with_numbas():
             np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_registration_finds_the_same_map():
     patient, labels, truth = deformed()
     on_cpu, on_device = (pj.register(TEMPLATE, patient, draws=4, backend=backend) for backend in ("numba", "jax"))
@@ -106,6 +106,7 @@ def test_the_object_array_keeps_the_posterior_and_a_wrong_ratio_does_not(monkeyp
     assert repelling_error() > LIMIT
 
 
+@pytest.mark.slow
 def test_outlines_diffuse_on_the_device_under_the_loops_own_density():
     image = micrograph(0)[0]
     with pm.Model() as model:
@@ -123,7 +124,7 @@ def test_outlines_diffuse_on_the_device_under_the_loops_own_density():
     assert array.diffuse(scene.coordinates[None, members], np.ones((1, scene.count), bool), 20)[2] > 2 * scene.count
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_segment_moves_all_chains_in_one_call_that_is_compiled_once(monkeypatch):
     model, calls, diffuse = pj.MicrographModel.load(MODEL), [], object_array.ObjectArray.diffuse
 

@@ -15,6 +15,7 @@ from tests.exactness import LIMIT, worst_error
 QUIET = {"progressbar": False, "random_seed": 1, "cores": 1, "compute_convergence_checks": False}
 
 
+@pytest.mark.slow
 def test_selection_with_a_free_scale_and_share_matches_enumeration():
     rng = np.random.default_rng(0)
     terms = rng.normal(size=(10, 40)) + 0.7 * rng.normal(size=40)

@@ -26,6 +26,7 @@ def test_the_density_is_the_count_prior_times_the_marks():
     assert model.compile_logp()({"s": scene.pack(a=a, b=b)}) == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_two_hierarchical_scenes_with_dims_keep_their_prior():
     with pm.Model(coords={"band": ["u", "g", "r"]}):
         rate, level = pm.Gamma("rate", 6, 4), pm.Normal("level")

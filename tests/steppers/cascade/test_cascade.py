@@ -67,6 +67,7 @@ def figure():
     return model, pj.Cascade(model=model), reader(model)
 
 
+@pytest.mark.slow
 def test_figure_two_is_recovered_down_to_the_noise():
     model, step, read = figure()
     for patient in synthesise(model, 4, 0):

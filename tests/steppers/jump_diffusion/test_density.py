@@ -10,6 +10,12 @@ from pmjump.steppers.jump_diffusion.block import Block
 from pmjump.steppers.jump_diffusion.loop.density import remove_only, score
 from tests import models
 
+MARKS = {
+    models.open_or_closed: pytest.mark.exhaustive,
+    models.classed: pytest.mark.slow,
+    models.blobs: pytest.mark.slow,
+}
+
 
 @entry
 def score_first_object(chain):
@@ -19,10 +25,7 @@ def score_first_object(chain):
 
 @pytest.fixture(
     scope="module",
-    params=[
-        pytest.param(x, marks=[pytest.mark.slow] * (x in (models.open_or_closed, models.classed, models.blobs)))
-        for x in models.ALL
-    ],
+    params=[pytest.param(define, marks=MARKS.get(define, ())) for define in models.ALL],
 )
 def model_and_step(request):
     with models.built(request.param) as model:

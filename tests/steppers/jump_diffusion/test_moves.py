@@ -162,6 +162,7 @@ class TestPairs:
         require(models.repelling, "split", ["langevin"], 0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("define", [models.starry, models.blobs])
 def test_all_moves_in_an_image_and_in_a_volume(define):
     require(define, "birth", ["langevin", "group_langevin", "split"], 0.3, draws=2500)
@@ -193,13 +194,14 @@ class TestMembranes:
         require(models.membranous, "birth", ["growth", "reversal", "langevin", "type"], 0.2)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_opening_and_closing():
     check_of(models.open_or_closed).require(
         "opening", beside=["langevin", "reversal"], counts=[1], draws=7000, moves=500
     )
 
 
+@pytest.mark.slow
 class TestClassesOfTracedShapes:
     def test_jump_of_class(self):
         check_of(models.classed).require("type", beside=["langevin"], counts=[1])

@@ -70,6 +70,7 @@ def test_inference_that_cannot_jump_is_stopped(method):
             OTHER_INFERENCE[method]()
 
 
+@pytest.mark.slow
 def test_another_step_may_take_the_other_variables():
     with pm.Model():
         noise = pm.HalfNormal("noise")

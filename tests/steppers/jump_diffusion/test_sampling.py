@@ -99,8 +99,8 @@ def test_without_data_outlines_keep_their_prior():
     assert worst_error(totals, 2 * direct.mean(axis=0), 2 * stats.sem(direct)) < LIMIT
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("name", "problem", "draws"), [("small", "pulses_small", 100_000), ("coal", "coal", 120_000)])
-@pytest.mark.slow
 def test_count_probabilities_match_the_reference(data, name, problem, draws):
     with problems.build(name):
         idata = pm.sample(draws // 2, chains=2, compute_convergence_checks=False, **QUIET)
