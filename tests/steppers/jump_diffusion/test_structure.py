@@ -17,6 +17,8 @@ from tests import structured_models as structured
 from tests.exactness import LIMIT, worst_error
 from tests.models import SOME, T, Y, built
 
+NOISY = Y + np.random.default_rng(0).normal(0, 1.7, len(Y))
+
 
 @cache
 def check_of(define):
@@ -114,14 +116,14 @@ def waves_with_a_trend():
     )
     trend = pm.Normal("trend", [0.3, 0], [0.5, 0.05])
     mean = scene.sum(lambda frequency, a: a * pt.cos(frequency * T)) + trend[0] + trend[1] * T
-    pm.Normal("y", mean, pm.Gamma("noise", 30, 20), observed=Y)
+    pm.Normal("y", mean, pm.Gamma("noise", 30, 20), observed=NOISY)
 
 
 def steps_from_a_free_level():
     marks = {"at": pm.Uniform.dist(0, 10), "level": pm.Normal.dist(0.5, 0.7)}
     scene = pj.Scene("s", pm.Categorical.dist(SOME), marks)
     levels = scene.step_function(T, at="at", value="level", first=pm.Uniform("first", -1, 0.5))
-    pm.Normal("y", levels, pm.Gamma("noise", 30, 20), observed=Y)
+    pm.Normal("y", levels, pm.Gamma("noise", 30, 20), observed=NOISY)
 
 
 @pytest.mark.parametrize(("define", "integrated"), [(waves_with_a_trend, "trend"), (steps_from_a_free_level, "first")])
@@ -131,9 +133,10 @@ def test_variables_that_are_integrated_out_with_the_scene(define, integrated):
     step = pj.JumpDiffusion(model=model)
     assert [program.name for program in step.programs] == ["noise_log__", "s"]
     quantities = pt.stack([model["s"].count, model["noise"], model[integrated].sum(), model[integrated].sum() ** 2])
-    log_likelihood = pm.logp(model["y"], Y).sum()
-    prior, log_weights = pm.draw([quantities, log_likelihood], 8000, random_seed=0)
+    log_likelihood = pm.logp(model["y"], NOISY).sum()
+    prior, log_weights = pm.draw([quantities, log_likelihood], 12_000, random_seed=0)
     weights = softmax(log_weights)
+    assert 1 / (weights**2).sum() > 500
     expected = weights @ prior
     of_point = model.compile_fn(model.replace_rvs_by_values([quantities])[0], inputs=model.value_vars)
     draws = [of_point(point) for point, _ in step.iterate(model.initial_point(), tune=200, draws=6000, seed=0)]
